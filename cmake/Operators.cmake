@@ -1,0 +1,16 @@
+# Lists the operator families for src/ops/table.cpp. Registering from static initializers would need no list,
+# but linkers drop those from static libraries.
+get_target_property(sources tercel_ops SOURCES)
+list(FILTER sources INCLUDE REGEX "\\.cpp$")
+set(families "")
+foreach(source ${sources})
+  file(STRINGS ${source} definitions REGEX "^std::span<const OpDef> [a-z0-9_]+_operators\\(\\) {")
+  foreach(definition ${definitions})
+    string(REGEX MATCH "([a-z0-9_]+)_operators\\(" name "${definition}")
+    if(name)
+      string(APPEND families "TERCEL_FAMILY(${CMAKE_MATCH_1})\n")
+    endif()
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/ops/families.inc CONTENT "${families}")
+set_source_files_properties(src/ops/table.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)

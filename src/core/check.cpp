@@ -1,0 +1,13 @@
+// The one place where fmt's implementation is compiled, so that the library needs no libfmt at run time.
+#define FMT_HEADER_ONLY
+#include "core/check.h"
+
+#include <fmt/format.h>
+
+namespace tercel {
+
+std::string format_packed(std::string_view pattern, fmt::format_args arguments) {
+  return fmt::vformat(pattern, arguments);
+}
+
+}  // namespace tercel

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "tercel/tensor.h"
+
+namespace tercel {
+
+/// Every allocation starts on a cache line and is followed by this many spare bytes.
+inline constexpr size_t kAlignment = 64;
+
+/// Uninitialized, aligned memory. Large blocks come straight from the system, in huge pages where it has
+/// them.
+class Block final : public Buffer {
+ public:
+  explicit Block(size_t bytes);
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block() override;
+
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+
+ private:
+  size_t size_;
+  void* allocation_;
+  std::byte* data_;
+};
+
+}  // namespace tercel

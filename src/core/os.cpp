@@ -1,0 +1,123 @@
+#include "core/os.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+#include "core/shape.h"
+
+namespace tercel::os {
+namespace {
+
+uintptr_t page_size() { return static_cast<uintptr_t>(sysconf(_SC_PAGESIZE)); }
+
+class Mapping final : public Buffer {
+ public:
+  Mapping(void* start, size_t bytes) : start_(start), bytes_(bytes) {}
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() override { munmap(start_, bytes_); }
+
+  bool is_mapped() const override { return true; }
+
+  void release_pages(const void* start, size_t bytes) const override {
+    const uintptr_t lead = reinterpret_cast<uintptr_t>(start) % page_size();
+    madvise(static_cast<char*>(const_cast<void*>(start)) - lead, bytes + lead, MADV_DONTNEED);
+  }
+
+ private:
+  void* start_;
+  size_t bytes_;
+};
+
+#ifdef __linux__
+/// The tightest quota of this process's cgroup and its ancestors, in cores.
+int64_t cgroup_cores() {
+  int64_t cores = INT32_MAX;
+  const auto limit = [&](std::istream& quota_file, std::istream& period_file) {
+    int64_t quota = 0;
+    int64_t period = 0;
+    if (quota_file >> quota && period_file >> period && quota > 0 && period > 0) {
+      cores = std::min(cores, ceil_div(quota, period));
+    }
+  };
+  std::ifstream v1_quota("/sys/fs/cgroup/cpu/cpu.cfs_quota_us");
+  std::ifstream v1_period("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
+  limit(v1_quota, v1_period);
+
+  std::string group = "/";
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (line.starts_with("0::/")) group = line.substr(3);
+  }
+  while (true) {
+    std::ifstream v2("/sys/fs/cgroup" + group + "/cpu.max");
+    limit(v2, v2);
+    if (group.empty()) return cores;
+    group.resize(group.rfind('/'));
+  }
+}
+#endif
+
+}  // namespace
+
+Bytes map_file(const std::string& path) {
+  // O_NONBLOCK keeps a FIFO from hanging the open.
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  TERCEL_CHECK(file >= 0, ErrorCode::NoSuchFile, "cannot open \"{}\": {}", path, std::strerror(errno));
+  struct stat status = {};
+  const bool regular = fstat(file, &status) == 0 && S_ISREG(status.st_mode);
+  const auto bytes = static_cast<size_t>(status.st_size);
+  void* start = regular && bytes > 0 ? mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file, 0) : nullptr;
+  const int error = errno;
+  close(file);
+  TERCEL_CHECK(regular, ErrorCode::NoSuchFile, "cannot read \"{}\": it is not a regular file", path);
+  TERCEL_CHECK(start != MAP_FAILED, ErrorCode::Failed, "cannot map \"{}\": {}", path, std::strerror(error));
+  if (start == nullptr) return {};
+  return {{static_cast<const std::byte*>(start), bytes}, std::make_shared<Mapping>(start, bytes)};
+}
+
+void* allocate_pages(size_t bytes) {
+  // Huge pages need their own alignment, so map more and trim both ends.
+  constexpr size_t kHugePage = size_t{2} << 20;
+  bytes = (bytes + page_size() - 1) / page_size() * page_size();
+  void* mapped = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const size_t lead = (0 - reinterpret_cast<uintptr_t>(mapped)) % kHugePage;
+  char* start = static_cast<char*>(mapped) + lead;
+  if (lead > 0) munmap(mapped, lead);
+  munmap(start + bytes, kHugePage - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(start, bytes, MADV_HUGEPAGE);
+#endif
+  return start;
+}
+
+void free_pages(void* pages, size_t bytes) { munmap(pages, bytes); }
+
+int available_cores() {
+  int64_t cores = std::thread::hardware_concurrency();
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
+  cores = std::min(cores, cgroup_cores());
+#endif
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+void on_fork_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+
+int64_t nanoseconds() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace tercel::os

@@ -1,0 +1,209 @@
+#include "core/parallel.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "core/memory.h"
+#include "core/os.h"
+#include "core/shape.h"
+
+namespace tercel {
+namespace {
+
+constexpr int kMaxThreads = 256;
+/// Longer than the gaps between a model's steps, and between calls in a tight loop.
+constexpr int64_t kSpinNanoseconds = 300'000;
+/// Pieces that parallel_for() gives each thread, so that a slow core can be helped.
+constexpr int64_t kPiecesPerThread = 4;
+
+thread_local int allowed_threads = 1;
+
+/// Spins until `done`, and returns true, or until the time for spinning is up.
+template <class Condition>
+bool spin_until(const Condition& done) {
+  int64_t deadline = 0;
+  for (int round = 1; !done(); ++round) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+    if (round % 256 != 0) continue;
+    const int64_t now = os::nanoseconds();
+    if (deadline == 0) deadline = now + kSpinNanoseconds;
+    if (now > deadline) return false;
+  }
+  return true;
+}
+
+/// One thread's place in the pool. What the caller hands over shares a cache line with the state, so that
+/// starting a loop costs the worker a single miss.
+struct alignas(2 * kAlignment) Seat {
+  enum State : uint8_t { kIdle, kAsleep, kInvited, kWorking };
+  std::atomic<State> state{kIdle};
+  int threads = 0;
+  const FunctionRef<void(int64_t)>* task = nullptr;
+  /// The tasks left in this thread's share: the first in the low half, the end in the high half.
+  std::atomic<uint64_t> share{0};
+
+  alignas(2 * kAlignment) std::mutex mutex;
+  std::condition_variable wake;
+
+  /// The owner takes from the front and helpers from the back. Returns -1 if none is left.
+  int64_t take(bool front) {
+    uint64_t left = share.load(std::memory_order_relaxed);
+    while (true) {
+      const uint64_t first = left & UINT32_MAX;
+      const uint64_t end = left >> 32;
+      if (first >= end) return -1;
+      if (share.compare_exchange_weak(left, front ? left + 1 : left - (uint64_t{1} << 32),
+                                      std::memory_order_relaxed)) {
+        return static_cast<int64_t>(front ? first : end - 1);
+      }
+    }
+  }
+};
+
+class Pool {
+ public:
+  /// Never destroyed, as its threads outlive main(). A forked child has none of them, and starts another.
+  static Pool& instance() {
+    static Pool* pool = [] {
+      os::on_fork_child([] { pool = new Pool; });
+      return new Pool;
+    }();
+    return *pool;
+  }
+
+  /// Returns false, having run nothing, if another thread is using the pool.
+  bool try_run(int threads, int64_t count, const FunctionRef<void(int64_t)>& task) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    threads = hire(threads);
+    for (int i = 0; i < threads; ++i) {
+      Seat& seat = seats_[i];
+      seat.threads = threads;
+      seat.task = &task;
+      seat.share.store(count * i / threads | count * (i + 1) / threads << 32, std::memory_order_relaxed);
+    }
+    for (int i = 1; i < threads; ++i) {
+      Seat& seat = seats_[i];
+      if (seat.state.exchange(Seat::kInvited, std::memory_order_acq_rel) != Seat::kAsleep) continue;
+      const std::scoped_lock lock(seat.mutex);
+      seat.wake.notify_one();
+    }
+    work(0);
+    for (int i = 1; i < threads; ++i) dismiss(seats_[i]);
+    const std::exception_ptr error = error_ ? std::exchange(error_, nullptr) : nullptr;
+    busy_.store(false, std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  /// Starts workers as far as the system allows; returns how many threads there are to use.
+  int hire(int threads) {
+    try {
+      for (; hired_ < threads; ++hired_) std::thread([this, index = hired_] { serve(index); }).detach();
+    } catch (const std::exception&) {
+      return hired_;
+    }
+    return threads;
+  }
+
+  /// A worker that has not turned up yet is not waited for: it may have no core.
+  static void dismiss(Seat& seat) {
+    Seat::State invited = Seat::kInvited;
+    if (seat.state.compare_exchange_strong(invited, Seat::kIdle, std::memory_order_acquire)) return;
+    const auto finished = [&] { return seat.state.load(std::memory_order_acquire) != Seat::kWorking; };
+    if (spin_until(finished)) return;
+    while (!finished()) std::this_thread::yield();
+  }
+
+  void work(int index) {
+    const int threads = seats_[index].threads;
+    const auto& task = *seats_[index].task;
+    const int outer = std::exchange(allowed_threads, 1);
+    try {
+      for (int i = 0; i < threads; ++i) {
+        Seat& seat = seats_[(index + i) % threads];
+        for (int64_t next = 0; (next = seat.take(i == 0)) >= 0;) task(next);
+      }
+    } catch (...) {
+      const std::scoped_lock lock(error_mutex_);
+      error_ = std::current_exception();
+    }
+    allowed_threads = outer;
+  }
+
+  [[noreturn]] void serve(int index) {
+    Seat& seat = seats_[index];
+    while (true) {
+      if (!spin_until([&] { return seat.state.load(std::memory_order_relaxed) == Seat::kInvited; })) {
+        std::unique_lock lock(seat.mutex);
+        Seat::State idle = Seat::kIdle;
+        if (seat.state.compare_exchange_strong(idle, Seat::kAsleep)) {
+          seat.wake.wait(lock, [&] { return seat.state.load() != Seat::kAsleep; });
+        }
+      }
+      Seat::State invited = Seat::kInvited;
+      if (!seat.state.compare_exchange_strong(invited, Seat::kWorking, std::memory_order_acquire)) continue;
+      work(index);
+      seat.state.store(Seat::kIdle, std::memory_order_release);
+    }
+  }
+
+  Seat seats_[kMaxThreads];
+  std::atomic<bool> busy_{false};
+  int hired_ = 1;
+  std::mutex error_mutex_;
+  std::exception_ptr error_;
+};
+
+void run_tasks(int64_t threads, int64_t count, const FunctionRef<void(int64_t)>& task) {
+  threads = std::min(threads, count);
+  if (threads > 1 && count <= INT32_MAX && Pool::instance().try_run(static_cast<int>(threads), count, task))
+    return;
+  for (int64_t i = 0; i < count; ++i) task(i);
+}
+
+}  // namespace
+
+ThreadScope::ThreadScope(int threads) : outer_(allowed_threads) {
+  if (threads <= 0) {
+    static const int cores = os::available_cores();
+    threads = cores;
+  }
+  allowed_threads = std::min(threads, kMaxThreads);
+}
+
+ThreadScope::~ThreadScope() { allowed_threads = outer_; }
+
+int thread_count() { return allowed_threads; }
+
+void parallel_tasks(int64_t count, FunctionRef<void(int64_t)> task) {
+  run_tasks(allowed_threads, count, task);
+}
+
+void parallel_for(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
+  if (count <= 0) return;
+  if (allowed_threads == 1 || count / 2 < std::max<int64_t>(grain, 1)) return body(0, count);
+  const int64_t most = count / std::max<int64_t>(grain, 1);
+  const int64_t threads = std::min<int64_t>(allowed_threads, most);
+  const int64_t pieces = threads * std::min(kPiecesPerThread, most / threads);
+  run_tasks(threads, pieces, [&](int64_t i) { body(count * i / pieces, count * (i + 1) / pieces); });
+}
+
+void* thread_scratch(size_t bytes, int slot) {
+  thread_local std::unique_ptr<Block> blocks[4];
+  std::unique_ptr<Block>& block = blocks[slot];
+  if (!block || block->size() < bytes) {
+    block.reset();
+    block = std::make_unique<Block>(bytes + bytes / 4);
+  }
+  return block->data();
+}
+
+}  // namespace tercel

@@ -1,0 +1,214 @@
+#include "core/strided.h"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "core/parallel.h"
+
+namespace tercel {
+namespace {
+
+constexpr int64_t kCopyGrain = 16384;
+
+/// Moves N bytes as one element, at any alignment.
+template <size_t N>
+struct Bytes {
+  char bytes[N];
+};
+
+/// Transposes a 4x4 block of 4-byte elements in registers.
+void transpose_block(const Bytes<4>* from, int64_t from_stride, Bytes<4>* to, int64_t to_stride) {
+  using Lanes = uint32_t __attribute__((vector_size(16)));
+  Lanes rows[4];
+  for (int i = 0; i < 4; ++i) std::memcpy(&rows[i], from + i * from_stride, 16);
+  for (int round = 0; round < 2; ++round) {
+    const Lanes zipped[4] = {__builtin_shufflevector(rows[0], rows[2], 0, 4, 1, 5),
+                             __builtin_shufflevector(rows[0], rows[2], 2, 6, 3, 7),
+                             __builtin_shufflevector(rows[1], rows[3], 0, 4, 1, 5),
+                             __builtin_shufflevector(rows[1], rows[3], 2, 6, 3, 7)};
+    std::memcpy(rows, zipped, sizeof rows);
+  }
+  for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &rows[i], 16);
+}
+
+/// to[i * to_stride + j] = from[j * from_stride + i]
+template <class T>
+void transpose_tile(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+                    int64_t columns) {
+  int64_t i = 0;
+  if constexpr (std::is_same_v<T, Bytes<4>>) {
+    for (; i + 4 <= rows; i += 4) {
+      int64_t j = 0;
+      for (; j + 4 <= columns; j += 4) {
+        transpose_block(from + j * from_stride + i, from_stride, to + i * to_stride + j, to_stride);
+      }
+      for (; j < columns; ++j) {
+        for (int64_t k = i; k < i + 4; ++k) to[k * to_stride + j] = from[j * from_stride + k];
+      }
+    }
+  }
+  for (; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j) to[i * to_stride + j] = from[j * from_stride + i];
+  }
+}
+
+/// The source runs along axis `across` and the destination along the last, so tiles keep both in cache.
+template <class T>
+void copy_transposed(const StridedLoop& loop, int across, const T* from, T* to) {
+  constexpr int64_t kTileElements = 2048;
+  const int last = loop.rank() - 1;
+  const int64_t rows = loop.shape()[across];
+  const int64_t columns = loop.shape()[last];
+  const int64_t tile_rows = std::min(rows, round_up(kTileElements / std::min<int64_t>(columns, 32), 4));
+  const int64_t tile_columns = std::min(columns, round_up(kTileElements / tile_rows, 4));
+  const int64_t row_tiles = ceil_div(rows, tile_rows);
+  const int64_t column_tiles = ceil_div(columns, tile_columns);
+  const int64_t tiles = loop.size() / (rows * columns) * row_tiles * column_tiles;
+  parallel_for(tiles, ceil_div(kCopyGrain, tile_rows * tile_columns), [&](int64_t begin, int64_t end) {
+    for (int64_t tile = begin; tile < end; ++tile) {
+      // Neighbouring tiles lie along the shorter side, so that a thread takes a band of the longer one.
+      const int64_t within = tile % (row_tiles * column_tiles);
+      const int64_t i = (rows > columns ? within / column_tiles : within % row_tiles) * tile_rows;
+      const int64_t j = (rows > columns ? within % column_tiles : within / row_tiles) * tile_columns;
+      const T* source = from + j * loop.step(1) + i;
+      T* target = to + i * loop.stride(0, across) + j;
+      int64_t outer = tile / (row_tiles * column_tiles);
+      for (int axis = last - 1; axis >= 0; --axis) {
+        if (axis == across) continue;
+        target += outer % loop.shape()[axis] * loop.stride(0, axis);
+        source += outer % loop.shape()[axis] * loop.stride(1, axis);
+        outer /= loop.shape()[axis];
+      }
+      transpose_tile(source, loop.step(1), target, loop.stride(0, across), std::min(tile_rows, rows - i),
+                     std::min(tile_columns, columns - j));
+    }
+  });
+}
+
+template <class T>
+void copy_as(const StridedLoop& loop, const void* from_bytes, void* to_bytes) {
+  const T* from = static_cast<const T*>(from_bytes);
+  T* to = static_cast<T*>(to_bytes);
+  const int64_t to_step = loop.step(0);
+  const int64_t from_step = loop.step(1);
+  if (to_step == 1 && from_step > 1) {
+    for (int axis = loop.rank() - 2; axis >= 0; --axis) {
+      if (loop.stride(1, axis) == 1) return copy_transposed(loop, axis, from, to);
+    }
+  }
+  loop.for_rows([=](const int64_t* offsets, int64_t count) {
+    T* target = to + offsets[0];
+    const T* source = from + offsets[1];
+    if (to_step == 1 && from_step == 1) {
+      std::copy_n(source, count, target);
+    } else if (to_step == 1 && from_step == 0) {
+      std::fill_n(target, count, T(*source));
+    } else {
+      for (int64_t i = 0; i < count; ++i) target[i * to_step] = source[i * from_step];
+    }
+  });
+}
+
+}  // namespace
+
+StridedLoop::StridedLoop(const Shape& shape, std::span<const Shape> operand_strides)
+    : operands_(static_cast<int>(operand_strides.size())), size_(element_count(shape)) {
+  TERCEL_CHECK(shape.size() <= kMaxRank, ErrorCode::Unsupported, "a rank above {} is not supported",
+               kMaxRank);
+  int axes[kMaxRank];
+  int count = 0;
+  for (int axis = 0; axis < static_cast<int>(shape.size()); ++axis) {
+    if (shape[axis] == 1) continue;
+    int place = count++;
+    for (; place > 0 && std::abs(operand_strides[0][axes[place - 1]]) < std::abs(operand_strides[0][axis]);
+         --place) {
+      axes[place] = axes[place - 1];
+    }
+    axes[place] = axis;
+  }
+  shape_.reserve(count + 1);
+  strides_.assign(static_cast<size_t>(std::max(count, 1)) * kMaxOperands, 1);
+  for (const int axis : std::span(axes, count)) {
+    bool merges = !shape_.empty();
+    for (int i = 0; merges && i < operands_; ++i) merges = step(i) == operand_strides[i][axis] * shape[axis];
+    if (!merges) shape_.push_back(1);
+    shape_.back() *= shape[axis];
+    for (int i = 0; i < operands_; ++i) strides_[(rank() - 1) * kMaxOperands + i] = operand_strides[i][axis];
+  }
+  if (shape_.empty()) shape_.push_back(1);
+}
+
+void StridedLoop::for_rows(int64_t begin, int64_t end, Row row) const {
+  if (begin >= end) return;
+  const int last = rank() - 1;
+  int64_t index[kMaxRank];
+  int64_t offsets[kMaxOperands] = {};
+  const auto move = [&](int axis, int64_t distance) {
+    index[axis] += distance;
+    for (int i = 0; i < operands_; ++i) offsets[i] += distance * stride(i, axis);
+  };
+  int64_t rest = begin;
+  for (int axis = last; axis >= 0; --axis) {
+    index[axis] = 0;
+    if (rest == 0) continue;
+    move(axis, rest % shape_[axis]);
+    rest /= shape_[axis];
+  }
+  while (true) {
+    const int64_t count = std::min(shape_[last] - index[last], end - begin);
+    row(offsets, count);
+    begin += count;
+    if (begin == end) return;
+    if (index[last] != 0) move(last, -index[last]);
+    int axis = last - 1;
+    for (; index[axis] + 1 == shape_[axis]; --axis) move(axis, -index[axis]);
+    move(axis, 1);
+  }
+}
+
+void StridedLoop::for_rows(Row row) const {
+  parallel_for(size_, kCopyGrain, [&](int64_t begin, int64_t end) { for_rows(begin, end, row); });
+}
+
+void copy(const StridedLoop& loop, DType dtype, const void* from, void* to) {
+  if (loop.size() == 0) return;
+  if (dtype == DType::String) return copy_as<std::string>(loop, from, to);
+  switch (size_of(dtype)) {
+    case 1: return copy_as<Bytes<1>>(loop, from, to);
+    case 2: return copy_as<Bytes<2>>(loop, from, to);
+    case 4: return copy_as<Bytes<4>>(loop, from, to);
+    case 8: return copy_as<Bytes<8>>(loop, from, to);
+    default: return copy_as<Bytes<16>>(loop, from, to);
+  }
+}
+
+void copy(const Tensor& from, const Tensor& to) {
+  TERCEL_CHECK(from.dtype() == to.dtype(), "expected {} elements, but got {}", to.dtype(), from);
+  if (to.is_dense() && from.is_dense() && to.size() <= kCopyGrain && to.dtype() != DType::String &&
+      from.shape() == to.shape()) {
+    if (to.size() > 0) std::memcpy(to.raw(), from.raw(), to.bytes());
+    return;
+  }
+  const Shape strides[] = {to.strides(), broadcast_strides(from, to.shape())};
+  copy(StridedLoop(to.shape(), strides), to.dtype(), from.raw(), to.raw());
+}
+
+Tensor narrow(const Tensor& tensor, int axis, int64_t start, int64_t length) {
+  TERCEL_CHECK(start >= 0 && length >= 0 && length <= tensor.dim(axis) - start,
+               "{} elements from {} do not fit in axis {} of {}", length, start, axis, tensor);
+  Shape shape = tensor.shape();
+  shape[axis] = length;
+  return tensor.view(std::move(shape), tensor.strides(), start * tensor.stride(axis));
+}
+
+Tensor permute(const Tensor& tensor, const Shape& order) {
+  Shape shape;
+  Shape strides;
+  for (const int64_t axis : order) {
+    shape.push_back(tensor.shape()[axis]);
+    strides.push_back(tensor.strides()[axis]);
+  }
+  return tensor.view(std::move(shape), std::move(strides));
+}
+
+}  // namespace tercel

@@ -1,0 +1,126 @@
+// The intermediate representation: nodes in execution order, joined by edges.
+#pragma once
+
+#include <list>
+
+#include "graph/attributes.h"
+
+namespace tercel {
+
+struct Node;
+struct OpDef;
+
+/// The opset of nodes that Tercel makes: every operator then has its newest meaning.
+inline constexpr int kNewestOpset = 1 << 20;
+
+/// One value. It is a graph input, a constant, or the output of one node.
+struct Edge {
+  std::string name;
+  Type type;
+  /// Dense, but possibly unaligned in a mapped file: see Tensor::dense(). On a graph input, its default.
+  std::optional<Tensor> constant;
+  /// The elements of a small integer tensor, where they follow from shapes.
+  std::optional<Dims> elements;
+  Node* producer = nullptr;
+  /// Once for each input slot that reads this edge, in no order. Graph keeps this up to date.
+  std::vector<Node*> users;
+  /// How many times it stands among the graph's outputs.
+  int output_count = 0;
+  bool is_input = false;
+  /// Protobuf fields that the engine has no use for, kept for saving.
+  std::string extra_of_info, extra_of_tensor;
+
+  bool is_used() const { return !users.empty() || output_count > 0; }
+  /// The one node that reads this edge, once, if nothing else needs it.
+  Node* only_user() const { return users.size() == 1 && output_count == 0 ? users[0] : nullptr; }
+};
+
+struct Node {
+  std::string name;
+  std::string op_type;
+  /// Empty for ai.onnx.
+  std::string domain;
+  std::string overload;
+  /// The version of `domain` in force. Nodes keep the form of their opset.
+  int opset = kNewestOpset;
+  /// Null until resolve_operators().
+  const OpDef* op = nullptr;
+  Attributes attributes;
+  /// Null where an optional one is left out. Change them only through Graph.
+  std::vector<Edge*> inputs, outputs;
+  /// The last `captures` inputs are the outer values that the node's subgraphs read. Each of its subgraphs
+  /// has that many extra inputs, last and in the same order, so that no graph refers to another's edges.
+  int captures = 0;
+  /// Names of the file's nodes that were fused into this one.
+  std::vector<std::string> origins;
+  std::string extra;
+  std::list<Node>::iterator position;
+
+  bool is(std::string_view type, std::string_view in_domain = {}) const {
+    return op_type == type && domain == in_domain;
+  }
+  /// Not counting captures.
+  int input_count() const { return static_cast<int>(inputs.size()) - captures; }
+  int output_count() const { return static_cast<int>(outputs.size()); }
+  /// Null if absent.
+  Edge* input(int index) const { return index < input_count() ? inputs[index] : nullptr; }
+  Edge* output(int index = 0) const { return index < output_count() ? outputs[index] : nullptr; }
+  std::vector<Graph*> subgraphs() const;
+};
+
+/// `node "/head/conv2" (Conv, opset 18)`
+std::string to_string(const Node& node);
+/// Throws `error` again, with the node in front of its message.
+[[noreturn]] void rethrow_at(const Node& node, const Error& error);
+
+class Graph {
+ public:
+  Graph() = default;
+  Graph(Graph&&) = default;
+  Graph& operator=(Graph&&) = default;
+
+  std::string name;
+  std::string extra;
+
+  /// Each node comes after the producers of its inputs.
+  std::list<Node>& nodes() { return nodes_; }
+  const std::list<Node>& nodes() const { return nodes_; }
+  std::list<Edge>& edges() { return edges_; }
+  const std::list<Edge>& edges() const { return edges_; }
+  const std::vector<Edge*>& inputs() const { return inputs_; }
+  const std::vector<Edge*>& outputs() const { return outputs_; }
+  /// An output keeps its name and declared type when a rewrite puts another edge in its place.
+  struct Declaration {
+    std::string name;
+    Type type;
+  };
+  std::vector<Declaration> declared_outputs;
+
+  Edge* add_edge(std::string edge_name = {}, Type type = {});
+  Edge* add_constant(Tensor tensor, std::string edge_name = {});
+  /// Adds a node in front of `before`, or last. The `outputs` must have no producer.
+  Node& add_node(std::string op_type, std::vector<Edge*> inputs, std::vector<Edge*> outputs,
+                 Node* before = nullptr);
+  void set_inputs(std::vector<Edge*> inputs);
+  /// Does not change declared_outputs.
+  void set_outputs(std::vector<Edge*> outputs);
+  static void set_input(Node& node, int index, Edge* edge);
+  static void set_inputs(Node& node, std::vector<Edge*> inputs);
+  /// Makes every user of `old_edge`, and every graph output that is it, take `new_edge`.
+  void replace_uses(Edge* old_edge, Edge* new_edge);
+  /// Leaves the node's outputs with no producer.
+  void remove(Node& node);
+  /// Moves `node` in front of `before`, or last. The caller keeps the order valid.
+  void move(Node& node, Node* before);
+  /// Removes the nodes and edges that no output needs, here but not in subgraphs. Inputs stay.
+  void prune();
+  /// A deep copy, sharing only tensors and payloads.
+  Graph clone() const;
+
+ private:
+  std::list<Node> nodes_;
+  std::list<Edge> edges_;
+  std::vector<Edge*> inputs_, outputs_;
+};
+
+}  // namespace tercel
