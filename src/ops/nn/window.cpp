@@ -1,0 +1,253 @@
+#include "ops/nn/window.h"
+
+namespace tercel {
+namespace {
+
+using AutoPad = WindowAttributes::AutoPad;
+using Range = WindowAxis::Range;
+
+/// Keeps the product of two attributes, and sums of a few such, within int64.
+constexpr int64_t kLargestAttribute = std::numeric_limits<int32_t>::max();
+
+/// The i in [0, count) for which `start + i * step` lies in [0, size).
+Range steps_inside(int64_t start, int64_t step, int64_t count, int64_t size) {
+  const int64_t end = start >= size ? 0 : std::min(count, ceil_div(size - start, step));
+  return {start >= 0 ? 0 : std::min(end, ceil_div(-start, step)), end};
+}
+
+Dim extent_of(const Dim& kernel, int64_t dilation) { return (kernel - 1) * dilation + 1; }
+
+Dim output_size(const WindowAttributes& attributes, size_t axis, const Dim& input, const Dim& kernel) {
+  const int64_t stride = attributes.strides[axis];
+  const Dim extent = extent_of(kernel, attributes.dilations[axis]);
+  if (attributes.is_same()) return ceil_div(input, Dim(stride));
+  const Dim leading = input + attributes.pads[axis];
+  Dim slack = attributes.pads[axis + attributes.strides.size()] + stride - extent;
+  if (attributes.ceil_mode) {
+    // Round up, but drop the last window if it would start in the trailing padding.
+    slack = min(slack, 0) + max(slack - stride, 0) + (stride - 1);
+  }
+  const Dim output = floor_div(leading + slack, stride);
+  TERCEL_CHECK(!output.is_known() || output.value() >= 0,
+               "a window that spans {} does not fit spatial axis {}, of size {}", extent, axis, input);
+  return output;
+}
+
+/// The size that a transposed window fills before any padding is cut off.
+Dim transposed_reach(const WindowAttributes& attributes, size_t axis, const Dim& input, const Dim& kernel) {
+  return (input - 1) * attributes.strides[axis] + extent_of(kernel, attributes.dilations[axis]);
+}
+
+Dims transposed_output(const Attributes& node, const WindowAttributes& attributes, const Dims& input,
+                       const Dims& weight) {
+  const int rank = static_cast<int>(input.size()) - 2;
+  if (const int given = static_cast<int>(node.integers("output_shape").size())) {
+    // Some exporters put the batch and the channels in front.
+    const Shape sizes = window_list(node, "output_shape", given == rank + 2 ? given : rank, 0);
+    return {sizes.end() - rank, sizes.end()};
+  }
+  const Shape extra = window_list(node, "output_padding", rank, 0);
+  Dims output;
+  for (int i = 0; i < rank; ++i) {
+    const Dim reach = transposed_reach(attributes, i, input[i + 2], weight[i + 2]);
+    const Dim size = attributes.is_same() ? input[i + 2] * attributes.strides[i]
+                                          : reach + extra[i] - attributes.pads[i] - attributes.pads[i + rank];
+    TERCEL_CHECK(!size.is_known() || size.value() >= 0, "the pads leave spatial axis {} a size of {}", i,
+                 size);
+    output.push_back(size);
+  }
+  return output;
+}
+
+struct ConvOperands {
+  Dims input, weight;
+  int64_t groups;
+};
+
+ConvOperands conv_operands(const InferContext& context, int input, int weight) {
+  const int rank = context.rank(context.has_rank(weight) ? weight : input);
+  ConvOperands operands{context.shape(input, rank), context.shape(weight, rank),
+                        context.attributes.integer("group", 1)};
+  TERCEL_CHECK(rank >= 3, "expected a batch, channels and at least one spatial axis, but {}",
+               context.describe(input));
+  TERCEL_CHECK(operands.groups >= 1, ErrorCode::InvalidModel, "group must be positive, but is {}",
+               operands.groups);
+  TERCEL_CHECK(!operands.weight[0].is_known() || operands.weight[0].value() % operands.groups == 0,
+               "the weight's first axis must split into {} groups, but {}", operands.groups,
+               context.describe(weight));
+  const bool declared = !context.attributes.integers("kernel_shape").empty();
+  const Shape kernel = window_list(context.attributes, "kernel_shape", rank - 2, 1);
+  for (int i = 2; i < rank; ++i) {
+    TERCEL_CHECK(operands.weight[i] != 0, "the kernel is empty: {}", context.describe(weight));
+    if (!declared) continue;
+    TERCEL_CHECK(!differ(operands.weight[i], kernel[i - 2]), "kernel_shape is {}, but {}", kernel,
+                 context.describe(weight));
+    operands.weight[i] = kernel[i - 2];
+  }
+  return operands;
+}
+
+Dims conv_result(const InferContext& context, int input, int bias, const Dim& input_channels,
+                 const Dim& output_channels, Dims spatial) {
+  const Dims shape = context.shape(input, static_cast<int>(spatial.size()) + 2);
+  TERCEL_CHECK(!differ(shape[1], input_channels), "the weight expects {} input channels, but {}",
+               input_channels, context.describe(input));
+  TERCEL_CHECK(bias < 0 || !context.has(bias) || !differ(context.shape(bias, 1)[0], output_channels),
+               "the bias needs {} elements, but {}", output_channels, context.describe(bias));
+  spatial.insert(spatial.begin(), {shape[0], output_channels});
+  return spatial;
+}
+
+template <class T>
+std::span<const T> spatial(const std::vector<T>& shape) {
+  return std::span(shape).subspan(2);
+}
+
+void visit_runs(std::span<const WindowAxis> axes, Range slab, WindowRun outer,
+                FunctionRef<void(const WindowRun&)> visit) {
+  const WindowAxis& axis = axes[0];
+  for (int64_t k = 0; k < axis.kernel; ++k) {
+    const Range inside = axis.outputs_inside(k);
+    const int64_t end = std::min(inside.end, slab.end);
+    for (int64_t o = std::max(inside.begin, slab.begin); o < end; ++o) {
+      const WindowRun run{outer.tap * axis.kernel + k, outer.input * axis.input + axis.source(o, k),
+                          outer.output * axis.output + o, end - o};
+      if (axes.size() == 1) {
+        visit(run);
+        break;
+      }
+      visit_runs(axes.subspan(1), {0, axes[1].output}, run, visit);
+    }
+  }
+}
+
+}  // namespace
+
+Range WindowAxis::taps_inside(int64_t position) const {
+  return steps_inside(source(position, 0), dilation, kernel, input);
+}
+
+Range WindowAxis::outputs_inside(int64_t k) const {
+  return steps_inside(source(0, k), stride, output, input);
+}
+
+Shape window_list(const Attributes& attributes, std::string_view name, int count, int64_t least) {
+  const Shape& values = attributes.integers(name);
+  if (values.empty()) return Shape(count, least);
+  TERCEL_CHECK(std::ssize(values) == count, ErrorCode::InvalidModel, "{} needs {} values, but is {}", name,
+               count, values);
+  for (const int64_t value : values) {
+    TERCEL_CHECK(value >= least && value <= kLargestAttribute, ErrorCode::InvalidModel,
+                 "{} must lie between {} and {}, but is {}", name, least, kLargestAttribute, values);
+  }
+  return values;
+}
+
+WindowAttributes::WindowAttributes(const Attributes& attributes, int spatial_rank)
+    : auto_pad(attributes.text("auto_pad", "").empty()
+                   ? AutoPad::NotSet
+                   : static_cast<AutoPad>(
+                         attributes.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}))),
+      ceil_mode(attributes.flag("ceil_mode")),
+      strides(window_list(attributes, "strides", spatial_rank, 1)),
+      dilations(window_list(attributes, "dilations", spatial_rank, 1)),
+      pads(auto_pad == AutoPad::NotSet ? window_list(attributes, "pads", 2 * spatial_rank, 0)
+                                       : Shape(2 * spatial_rank, 0)) {}
+
+Window sliding_window(const WindowAttributes& attributes, std::span<const int64_t> input,
+                      std::span<const int64_t> kernel) {
+  Window window(input.size());
+  for (size_t i = 0; i < input.size(); ++i) {
+    WindowAxis& axis = window[i];
+    axis = {.input = input[i],
+            .output = output_size(attributes, i, input[i], kernel[i]).value(),
+            .kernel = kernel[i],
+            .stride = attributes.strides[i],
+            .dilation = attributes.dilations[i],
+            .pad_begin = attributes.pads[i],
+            .pad_end = attributes.pads[i + input.size()]};
+    if (!attributes.is_same()) continue;
+    const int64_t total = std::max<int64_t>(0, (axis.output - 1) * axis.stride - axis.input + axis.extent());
+    axis.pad_begin = attributes.auto_pad == AutoPad::SameUpper ? total / 2 : total - total / 2;
+    axis.pad_end = total - axis.pad_begin;
+  }
+  return window;
+}
+
+Window conv_window(const Attributes& attributes, const Shape& input, const Shape& weight) {
+  return sliding_window({attributes, static_cast<int>(input.size()) - 2}, spatial(input), spatial(weight));
+}
+
+Window pool_window(const Attributes& attributes, const Shape& input) {
+  const Shape& kernel = attributes.integers("kernel_shape");
+  return sliding_window({attributes, static_cast<int>(input.size()) - 2}, spatial(input),
+                        kernel.empty() ? spatial(input) : std::span(kernel));
+}
+
+Window conv_transpose_window(const Attributes& attributes, const Shape& input, const Shape& weight) {
+  const int rank = static_cast<int>(input.size()) - 2;
+  const WindowAttributes parsed(attributes, rank);
+  const Dims output = transposed_output(attributes, parsed, to_dims(input), to_dims(weight));
+  const Shape extra = window_list(attributes, "output_padding", rank, 0);
+  const bool pads_follow_size = parsed.is_same() || !attributes.integers("output_shape").empty();
+  Window window;
+  for (int i = 0; i < rank; ++i) {
+    const int64_t cut = (transposed_reach(parsed, i, input[i + 2], weight[i + 2]) - output[i]).value();
+    int64_t begin = parsed.pads[i];
+    if (pads_follow_size) {
+      const int64_t total = std::max<int64_t>(0, cut + extra[i]);
+      begin = parsed.auto_pad == AutoPad::SameUpper ? total / 2 : total - total / 2;
+    }
+    window.push_back({input[i + 2], output[i].value(), weight[i + 2], parsed.strides[i], parsed.dilations[i],
+                      begin, cut - begin});
+  }
+  return window;
+}
+
+Window swap_sides(Window window) {
+  for (WindowAxis& axis : window) std::swap(axis.input, axis.output);
+  return window;
+}
+
+Dims window_output(const WindowAttributes& attributes, std::span<const Dim> input,
+                   std::span<const Dim> kernel) {
+  Dims output;
+  for (size_t i = 0; i < input.size(); ++i) output.push_back(output_size(attributes, i, input[i], kernel[i]));
+  return output;
+}
+
+Dims conv_output_shape(const InferContext& context, int input, int weight, int bias) {
+  const auto [x, w, groups] = conv_operands(context, input, weight);
+  const WindowAttributes attributes(context.attributes, static_cast<int>(x.size()) - 2);
+  return conv_result(context, input, bias, w[1] * groups, w[0],
+                     window_output(attributes, spatial(x), spatial(w)));
+}
+
+Dims conv_transpose_output_shape(const InferContext& context) {
+  const auto [x, w, groups] = conv_operands(context, 0, 1);
+  const WindowAttributes attributes(context.attributes, static_cast<int>(x.size()) - 2);
+  return conv_result(context, 0, 2, w[0], w[1] * groups,
+                     transposed_output(context.attributes, attributes, x, w));
+}
+
+Dims pool_output_shape(const InferContext& context) {
+  const int rank = static_cast<int>(context.attributes.integers("kernel_shape").size());
+  TERCEL_CHECK(rank > 0, ErrorCode::InvalidModel, "kernel_shape is missing");
+  const Dims input = context.shape(0, rank + 2);
+  Dims output = window_output({context.attributes, rank}, spatial(input),
+                              to_dims(window_list(context.attributes, "kernel_shape", rank, 1)));
+  output.insert(output.begin(), {input[0], input[1]});
+  return output;
+}
+
+Shape sizes_of(const Window& window, int64_t WindowAxis::* member) {
+  Shape sizes;
+  for (const WindowAxis& axis : window) sizes.push_back(axis.*member);
+  return sizes;
+}
+
+void for_window_runs(const Window& window, Range slab, FunctionRef<void(const WindowRun&)> visit) {
+  visit_runs(window, slab, {}, visit);
+}
+
+}  // namespace tercel
