@@ -1,1 +1,39 @@
+# Each dependency is the system's if it has one, and else a pinned release that is fetched.
+include(FetchContent)
+
 find_package(Threads REQUIRED)
+
+# Makes the target tercel::<name> for a library that is used only through its headers.
+function(tercel_find_headers name header repository tag)
+  if(TARGET tercel::${name})
+    return()
+  endif()
+  find_path(TERCEL_${name}_INCLUDE ${header})
+  set(folder ${TERCEL_${name}_INCLUDE})
+  if(NOT folder)
+    # SOURCE_SUBDIR names a folder with no CMakeLists.txt, so that the library's own build is not added.
+    FetchContent_Declare(${name}
+      GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON SOURCE_SUBDIR no-build)
+    FetchContent_MakeAvailable(${name})
+    set(folder ${${name}_SOURCE_DIR}/include)
+  endif()
+  add_library(tercel::${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(tercel::${name} INTERFACE ${folder})
+endfunction()
+
+tercel_find_headers(fmt fmt/format.h fmtlib/fmt 9.1.0)
+tercel_find_headers(protozero protozero/pbf_reader.hpp mapbox/protozero v1.7.1)
+if(TERCEL_CLI)
+  tercel_find_headers(cli11 CLI/CLI.hpp CLIUtils/CLI11 v2.1.2)
+  tercel_find_headers(json nlohmann/json.hpp nlohmann/json v3.11.2)
+endif()
+
+if(TERCEL_TESTS)
+  find_package(GTest QUIET)
+  if(NOT GTest_FOUND)
+    set(INSTALL_GTEST OFF)
+    FetchContent_Declare(googletest
+      GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG release-1.12.1 GIT_SHALLOW ON)
+    FetchContent_MakeAvailable(googletest)
+  endif()
+endif()

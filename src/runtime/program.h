@@ -1,39 +1,14 @@
 // A compiled graph.
 #pragma once
 
-#include <atomic>
-#include <functional>
-
 #include "graph/graph.h"
+#include "tercel/run_options.h"
 
 namespace tercel {
 
 class Provider;
 
-/// What one step cost in one run.
-struct StepProfile {
-  /// The kernel, such as "Conv 3x3 winograd".
-  std::string kernel;
-  std::string node;
-  /// The file's nodes that it came from.
-  std::vector<std::string> origins;
-  std::string output;
-  int64_t start_nanoseconds = 0;
-  int64_t nanoseconds = 0;
-  /// Counting a multiply-add as two, as the plain algorithm would do them.
-  double operations = 0;
-  /// Read and written, weights included.
-  double bytes = 0;
-};
-
-struct RunControl {
-  /// Polled between steps; the run ends with ErrorCode::Cancelled once it is true.
-  const std::atomic<bool>* cancel = nullptr;
-  /// If set, called about every 50 ms on the calling thread; it may throw to end the run.
-  std::function<void()> heartbeat;
-  /// If set, receives an entry for each step that does work.
-  std::vector<StepProfile>* profile = nullptr;
-};
+using RunControl = RunOptions;
 
 struct ProgramOptions {
   /// In order of preference. A node that none of them takes runs on the reference path.

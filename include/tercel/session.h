@@ -1,0 +1,93 @@
+#pragma once
+
+#include <string_view>
+
+#include "tercel/custom_operator.h"
+#include "tercel/run_options.h"
+
+namespace tercel {
+
+enum class Optimization : uint8_t {
+  /// No rewrites and no provider: the model runs on the plain reference kernels.
+  Off,
+  All,
+};
+
+enum class Precision : uint8_t {
+  /// Float32 accuracy.
+  Default,
+  /// Allows 16-bit products.
+  Fast,
+};
+
+struct SessionOptions {
+  /// For loading and for each run. 0 means as many as the process may run at once.
+  int threads = 0;
+  Optimization optimization = Optimization::All;
+  Precision precision = Precision::Default;
+  /// Names from available_providers(), in order of preference. Empty means the CPU.
+  std::vector<std::string> providers = {};
+  /// Leaves weights that need no packing in the mapped file, which must then not change while the session
+  /// lives.
+  bool keep_weights_mapped = false;
+  /// Fixes input sizes that the model names, such as {"batch", 1}.
+  std::map<std::string, int64_t> fixed_sizes = {};
+  /// Where the external data of a model given as bytes lies. If empty, such a model is refused.
+  std::string external_data_folder = {};
+  std::vector<CustomOperator> custom_operators = {};
+};
+
+struct ModelMetadata {
+  std::string producer_name, producer_version, domain, description, graph_name, graph_description;
+  int64_t version = 0;
+  int64_t ir_version = 0;
+  /// By domain, which is empty for ai.onnx.
+  std::map<std::string, int> opsets;
+  std::map<std::string, std::string> custom;
+};
+
+struct NamedValue {
+  std::string name;
+  Value value;
+};
+
+/// A loaded model. Any number of threads may run it at once, and copies share it. Failures throw Error.
+class TERCEL_API Session {
+ public:
+  /// `path` is UTF-8.
+  explicit Session(const std::string& path, const SessionOptions& options = {});
+  /// The bytes are copied, unless an `owner` keeps them alive and unchanged.
+  explicit Session(std::span<const std::byte> bytes, const SessionOptions& options = {},
+                   std::shared_ptr<const Buffer> owner = nullptr);
+
+  /// The inputs that a run needs.
+  std::span<const ValueInfo> inputs() const;
+  /// The inputs that have a default in the model. They are compiled as constants, so the first run that gives
+  /// a new combination of them compiles the model again.
+  std::span<const ValueInfo> overridable_inputs() const;
+  std::span<const ValueInfo> outputs() const;
+  const ModelMetadata& metadata() const;
+
+  /// A position in inputs() followed by overridable_inputs(). Throws if there is no such input.
+  size_t input_index(std::string_view name) const;
+  /// A position in outputs(). Throws if there is no such output.
+  size_t output_index(std::string_view name) const;
+
+  /// Takes values in the order of inputs(), which overridable_inputs() may follow (None keeps a default).
+  /// Tensors may be borrowed and strided. Returns all outputs, dense and sharing memory with nothing else.
+  std::vector<Value> run(const std::vector<Value>& inputs, const RunOptions& options = {}) const;
+  /// Returns the outputs that are named, or all if none is.
+  std::vector<Value> run_by_name(const std::vector<NamedValue>& inputs,
+                                 const std::vector<std::string>& output_names = {},
+                                 const RunOptions& options = {}) const;
+  /// As run(), with an entry of `outputs` for each output. One that is None receives the result. One that is
+  /// a tensor is filled instead, and must have the result's type and shape; it may be the memory of an input.
+  void run_into(std::span<const Value> inputs, std::span<Value> outputs,
+                const RunOptions& options = {}) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tercel

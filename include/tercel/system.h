@@ -1,0 +1,29 @@
+// Facts about this build and this machine.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tercel/error.h"
+
+namespace tercel {
+
+/// Such as "0.1.0".
+TERCEL_API std::string_view version();
+/// The instruction set in use, such as "avx512": the CPU's best, or the lower one that TERCEL_ISA names.
+TERCEL_API std::string_view isa();
+/// The names that SessionOptions::providers may hold.
+TERCEL_API std::vector<std::string> available_providers();
+
+struct Peaks {
+  /// Of float32 multiply-adds.
+  double gflops = 0;
+  /// Of reads from main memory.
+  double gigabytes_per_second = 0;
+};
+
+/// Takes about half a second. 0 threads means as many as the process may run at once.
+TERCEL_API Peaks measure_peaks(int threads = 0);
+
+}  // namespace tercel

@@ -1,0 +1,5 @@
+// All of Tercel's C++ interface.
+#pragma once
+
+#include "tercel/session.h"  // IWYU pragma: export
+#include "tercel/system.h"   // IWYU pragma: export
