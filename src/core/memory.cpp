@@ -6,12 +6,6 @@
 #include "core/os.h"
 
 namespace tercel {
-namespace {
-
-/// From here up, faulting in huge pages costs less than malloc's reuse saves.
-constexpr size_t kLargeBlock = size_t{4} << 20;
-
-}  // namespace
 
 Buffer::~Buffer() = default;
 

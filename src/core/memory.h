@@ -6,6 +6,8 @@ namespace tercel {
 
 /// Every allocation starts on a cache line and is followed by this many spare bytes.
 inline constexpr size_t kAlignment = 64;
+/// From this size up, faulting in huge pages costs less than the reuse that malloc offers saves.
+inline constexpr size_t kLargeBlock = size_t{4} << 20;
 
 /// Uninitialized, aligned memory. Large blocks come straight from the system, in huge pages where it has
 /// them.

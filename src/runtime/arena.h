@@ -1,0 +1,34 @@
+// One block of memory for all of a run's tensors.
+#pragma once
+
+#include "core/memory.h"
+
+namespace tercel {
+
+/// A need for memory from step `first` to step `last`, and the place that the arena has set aside for it.
+struct Lease {
+  size_t bytes = 0;
+  int first = 0;
+  int last = 0;
+
+  size_t capacity = 0;
+  size_t offset = 0;
+  int planned_first = 0;
+  int planned_last = -1;
+
+  bool fits() const { return bytes <= capacity && first >= planned_first && last <= planned_last; }
+};
+
+class Arena {
+ public:
+  /// Makes every lease fit. Places are kept while they all do, and capacities grow geometrically, so a shape
+  /// that creeps up is seldom planned again. Always pass every lease, with no bytes where it needs none.
+  void plan(std::span<Lease* const> leases);
+
+  std::byte* place_of(const Lease& lease) const { return block_->data() + lease.offset; }
+
+ private:
+  std::unique_ptr<Block> block_;
+};
+
+}  // namespace tercel

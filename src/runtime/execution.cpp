@@ -1,0 +1,238 @@
+#include "runtime/execution.h"
+
+#include "core/os.h"
+
+namespace tercel {
+namespace {
+
+constexpr int64_t kHeartbeatNanoseconds = 50'000'000;
+
+/// Calls the heartbeat if it is due. The clock is per thread, so that a Loop's short runs add up.
+void beat(const RunControl& control) {
+  // Reading the clock at every step would show in the time of a small model.
+  constexpr unsigned kStepsPerLook = 8;
+  thread_local unsigned steps = 0;
+  thread_local int64_t due = 0;
+  if (++steps % kStepsPerLook != 0) return;
+  const int64_t now = os::nanoseconds();
+  if (now < due) return;
+  due = now + kHeartbeatNanoseconds;
+  control.heartbeat();
+}
+
+void check_control(const RunControl& control) {
+  TERCEL_CHECK(!control.cancel || !control.cancel->load(std::memory_order_relaxed), ErrorCode::Cancelled,
+               "the run was cancelled");
+  if (control.heartbeat) beat(control);
+}
+
+bool is_aligned(const Tensor& tensor) {
+  return (reinterpret_cast<uintptr_t>(tensor.raw()) & (std::min<size_t>(size_of(tensor.dtype()), 8) - 1)) ==
+         0;
+}
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto extent = [](const Tensor& tensor) {
+    const auto size = static_cast<intptr_t>(size_of(tensor.dtype()));
+    std::pair range(reinterpret_cast<intptr_t>(tensor.raw()),
+                    reinterpret_cast<intptr_t>(tensor.raw()) + size);
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      (tensor.stride(axis) < 0 ? range.first : range.second) +=
+          (tensor.dim(axis) - 1) * tensor.stride(axis) * size;
+    }
+    return range;
+  };
+  if (a.size() == 0 || b.size() == 0) return false;
+  const auto [a_begin, a_end] = extent(a);
+  const auto [b_begin, b_end] = extent(b);
+  return a_begin < b_end && b_begin < a_end;
+}
+
+/// A value that shares memory with nothing, given that `value` is the run's only reference to it.
+Value unshared(const Value& value) {
+  if (value.is_tensor()) {
+    const Tensor& tensor = value.tensor();
+    return tensor.owner().use_count() == 1 && tensor.is_dense() ? tensor : tensor.clone();
+  }
+  if (value.kind() != Value::Kind::Sequence) return value;
+  std::vector<Value> items;
+  items.reserve(value.items().size());
+  for (const Value& item : value.items()) items.push_back(unshared(item));
+  return Value::sequence(std::move(items));
+}
+
+void release(Slot& slot) {
+  if (slot.memory == Slot::Memory::Dynamic) {
+    slot.value = {};
+  } else if (slot.heap.raw() && !slot.known) {
+    slot.heap = {};
+  }
+}
+
+StepProfile profile_of(const Step& step, int64_t start, int64_t end) {
+  StepProfile profile{std::string(step.label), step.node->name, step.node->origins, {}, start, end - start,
+                      step.operations,         step.bytes};
+  if (!step.stagings.empty())
+    profile.kernel = step.work ? profile.kernel + " after a copy" : "Copy for " + profile.kernel;
+  if (profile.origins.empty()) profile.origins = {step.node->name};
+  for (const auto* slots : {&step.inputs, &step.outputs}) {
+    for (const Slot* slot : *slots) {
+      if (!slot || !slot->value.is_tensor()) continue;
+      if (step.bytes == 0) profile.bytes += static_cast<double>(slot->value.tensor().bytes());
+      if (slots == &step.outputs && profile.output.empty()) profile.output = to_string(slot->value);
+    }
+  }
+  return profile;
+}
+
+}  // namespace
+
+void Execution::run(std::span<const Value> inputs, std::span<Value> outputs, const RunControl& control) {
+  control_ = &control;
+  results_ = outputs;
+  if (take_inputs(inputs) || !bound_) bind_early();
+  bound_ = true;
+  if (needs_plan_) plan_arena();
+  run_steps();
+  give_outputs();
+  for (Slot* input : inputs_) release(*input);
+}
+
+/// Returns true if a layout has changed.
+bool Execution::take_inputs(std::span<const Value> inputs) {
+  bool changed = false;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    Slot& slot = *inputs_[i];
+    changed |= slot.described != inputs[i].is_tensor();
+    slot.described = inputs[i].is_tensor();
+    slot.memory = slot.described ? Slot::Memory::Outside : Slot::Memory::Dynamic;
+    if (!slot.described) {
+      slot.value = inputs[i];
+      continue;
+    }
+    const Tensor& tensor =
+        is_aligned(inputs[i].tensor()) ? inputs[i].tensor() : slot.heap = inputs[i].tensor().clone();
+    if (!slot.value.is_tensor() || slot.tensor().dtype() != tensor.dtype() ||
+        slot.tensor().shape() != tensor.shape() || slot.tensor().strides() != tensor.strides()) {
+      slot.lay_out(tensor);
+      changed = true;
+    }
+    slot.tensor().point_at(tensor.raw());
+  }
+  return changed;
+}
+
+void Execution::run_steps() {
+  const RunControl& control = *control_;
+  if (pending_.empty()) check_control(control);
+  for (Step* step : pending_) {
+    check_control(control);
+    if (step->lazy) bind_lazily(*step);
+    const int64_t start = control.profile ? os::nanoseconds() : 0;
+    run_step(*step);
+    if (control.profile && (step->work || !step->stagings.empty())) {
+      control.profile->push_back(profile_of(*step, start, os::nanoseconds()));
+    }
+    for (Slot* slot : step->dying) {
+      if (slot->result < 0 && !slot->reserved) release(*slot);
+    }
+  }
+}
+
+void Execution::run_step(Step& step) {
+  try {
+    for (size_t i = 0; i < step.temporary_count; ++i) place(*step.temporaries[i]);
+    for (Slot* slot : step.outputs) {
+      if (slot) place(*slot);
+    }
+    for (const Staging& staging : step.stagings) {
+      const Tensor& from = staging.from->value.tensor();
+      copy(staging.loop, from.dtype(), from.raw(), staging.to->value.tensor().raw());
+    }
+    if (step.work) step.work();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::Cancelled) throw;
+    rethrow_at(*step.node, error);
+  }
+  for (size_t i = 0; i < step.temporary_count; ++i) {
+    if (step.temporaries[i]->lease.last == step.index) release(*step.temporaries[i]);
+  }
+}
+
+void Execution::place(Slot& slot) {
+  if (slot.memory == Slot::Memory::Dynamic) {
+    slot.value = {};
+    return;
+  }
+  Tensor& tensor = slot.tensor();
+  if (slot.memory == Slot::Memory::Window) {
+    if (slot.source->reserved) place(*slot.source);
+    return tensor.point_at(static_cast<std::byte*>(slot.source->tensor().raw()) + slot.offset);
+  }
+  // A Concat's output is placed for each of its slices, and keeps its first place.
+  if (slot.reserved && slot.heap.raw()) return;
+  if (!slot.known && slot.result < 0 && tensor.dtype() != DType::String) {
+    if (slot.lease.bytes == 0 || slot.lease.fits()) return tensor.point_at(arena_.place_of(slot.lease));
+    needs_plan_ = true;
+  }
+  if (void* buffer = slot.result >= 0 ? callers_buffer(slot) : nullptr) return tensor.point_at(buffer);
+  slot.heap = Tensor::empty(tensor.dtype(), tensor.shape());
+  tensor.point_at(slot.heap.raw());
+}
+
+/// The memory that the caller gave for a result, if steps can write straight into it.
+void* Execution::callers_buffer(const Slot& slot) const {
+  if (!results_[slot.result].is_tensor()) return nullptr;
+  const Tensor& buffer = results_[slot.result].tensor();
+  const Tensor& wanted = outputs_[slot.result]->tensor();
+  if (buffer.dtype() != wanted.dtype() || buffer.shape() != wanted.shape() || !buffer.is_dense() ||
+      !wanted.is_dense() || !is_aligned(buffer)) {
+    return nullptr;
+  }
+  for (const Slot* input : inputs_) {
+    if (!input->described || !overlap(buffer, input->value.tensor())) continue;
+    const Tensor& read = input->value.tensor();
+    if (input != slot.may_share || read.raw() != buffer.raw() || !read.is_dense() ||
+        read.shape() != buffer.shape()) {
+      return nullptr;
+    }
+  }
+  return buffer.raw();
+}
+
+void Execution::give_outputs() {
+  // Copies into the caller's buffers come last, since those may be inputs that other outputs are views of.
+  std::vector<std::pair<Tensor, const Tensor*>> copies;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    Slot& slot = *outputs_[i];
+    Slot& home = slot.home();
+    Value& result = results_[i];
+    if (result.is_tensor()) {
+      const Tensor& buffer = result.tensor();
+      TERCEL_CHECK(slot.value.is_tensor() && slot.tensor().dtype() == buffer.dtype() &&
+                       slot.tensor().shape() == buffer.shape(),
+                   "output \"{}\" is {}, but the buffer given for it is {}", graph_.declared_outputs[i].name,
+                   slot.value, buffer);
+      if (home.result == static_cast<int>(i) && slot.tensor().raw() == buffer.raw()) continue;
+      copies.emplace_back(home.memory == Slot::Memory::Outside ? slot.tensor().clone() : slot.tensor(),
+                          &buffer);
+    } else if (slot.memory == Slot::Memory::Dynamic &&
+               std::count(outputs_.begin(), outputs_.end(), &slot) == 1) {
+      result = unshared(slot.value);
+    } else if (!slot.value.is_tensor()) {
+      result = unshared(slot.value);
+    } else if (home.result == static_cast<int>(i) && home.heap.raw() && slot.tensor().is_dense()) {
+      result = home.heap.shape() == slot.tensor().shape() ? std::move(home.heap)
+                                                          : home.heap.reshaped(slot.tensor().shape());
+    } else {
+      result = slot.tensor().clone();
+    }
+  }
+  for (const auto& [from, to] : copies) copy(from, *to);
+  for (Slot* output : outputs_) {
+    Slot& home = output->home();
+    if (home.memory != Slot::Memory::Outside) release(home);
+  }
+}
+
+}  // namespace tercel

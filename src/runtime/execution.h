@@ -1,0 +1,52 @@
+#pragma once
+
+#include "runtime/program.h"
+#include "runtime/step.h"
+
+namespace tercel {
+
+/// The state of one run of a lowered graph, kept for the next. After an exception it must be thrown away.
+class Execution {
+ public:
+  explicit Execution(const Graph& graph);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+
+  /// See Program::run().
+  void run(std::span<const Value> inputs, std::span<Value> outputs, const RunControl& control);
+
+ private:
+  // execution_setup.cpp: what is fixed at load.
+  void find_lifetimes();
+  void offer_slices(const Step& step, int axis);
+
+  // execution_bind.cpp: what changes with the shapes.
+  void bind_early();
+  bool try_bind_early(Step& step);
+  void defer(Step& step);
+  void evaluate_now(Step& step);
+  void bind_lazily(Step& step);
+  void plan_arena();
+
+  // execution.cpp: what every run does.
+  bool take_inputs(std::span<const Value> inputs);
+  void run_steps();
+  void run_step(Step& step);
+  void place(Slot& slot);
+  void* callers_buffer(const Slot& slot) const;
+  void give_outputs();
+
+  const Graph& graph_;
+  std::vector<Slot> slots_;
+  std::vector<Step> steps_;
+  std::vector<Slot*> inputs_, outputs_;
+  /// The steps that binding has left for the run.
+  std::vector<Step*> pending_;
+  Arena arena_;
+  bool bound_ = false;
+  bool needs_plan_ = false;
+  const RunControl* control_ = nullptr;
+  std::span<Value> results_;
+};
+
+}  // namespace tercel

@@ -1,0 +1,165 @@
+#include "runtime/execution.h"
+
+namespace tercel {
+namespace {
+
+/// What follows from shapes and constants alone (anchors, masks, positions) is worked out at binding and
+/// kept, up to this many elements a tensor.
+constexpr int64_t kMostKeptElements = int64_t{1} << 18;
+
+void bind(Step& step, bool early) {
+  try {
+    BindContext context(step, early);
+    step.work = step.kernel->bind(context);
+  } catch (const Error& error) {
+    rethrow_at(*step.node, error);
+  }
+}
+
+template <class Predicate>
+bool all_present(const std::vector<Slot*>& slots, const Predicate& predicate) {
+  return std::all_of(slots.begin(), slots.end(), [&](Slot* slot) { return !slot || predicate(*slot); });
+}
+
+bool can_evaluate_now(const Step& step) {
+  const OpDef& op = *step.node->op;
+  if (op.is_random || op.context) return false;
+  if (!op.reads_only_shapes && !all_present(step.inputs, [](Slot& slot) { return slot.known; })) return false;
+  const auto is_small = [](Slot& slot) {
+    if (slot.memory == Slot::Memory::Window)
+      return slot.home().known || slot.source->memory == Slot::Memory::Leased;
+    return slot.memory == Slot::Memory::Leased && slot.tensor().size() <= kMostKeptElements;
+  };
+  for (size_t i = 0; i < step.temporary_count; ++i) {
+    if (!is_small(*step.temporaries[i])) return false;
+  }
+  // A slice of a Concat's output is in memory that only the run has.
+  return all_present(step.outputs,
+                     [&](Slot& slot) { return is_small(slot) && !slot.reserved && !slot.home().reserved; });
+}
+
+/// Updates the step's signature, and says whether it was the same before.
+bool has_same_inputs(Step& step) {
+  size_t length = 0;
+  bool same = !step.signature.empty();
+  const auto note = [&](int64_t number) {
+    if (length == step.signature.size()) step.signature.push_back(~number);
+    same &= std::exchange(step.signature[length++], number) == number;
+  };
+  note(0);
+  for (Slot* slot : step.inputs) {
+    if (!slot || slot->described) continue;
+    if (!slot->value.is_tensor()) {
+      note(-1);
+      same = false;
+      continue;
+    }
+    const Tensor& tensor = slot->tensor();
+    note(static_cast<int64_t>(tensor.dtype()) + int64_t{256} * tensor.rank());
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      note(tensor.dim(axis));
+      note(tensor.stride(axis));
+    }
+  }
+  return same;
+}
+
+}  // namespace
+
+void Execution::bind_early() {
+  for (Step& step : steps_) {
+    for (Slot* slot : step.outputs) {
+      if (!slot) continue;
+      slot->described = slot->known = slot->reserved = false;
+      slot->memory = Slot::Memory::Leased;
+      slot->lease.first = slot->lease.last = step.index;
+      slot->result = -1;
+      slot->may_share = nullptr;
+      if (slot->heap.raw()) slot->heap = {};
+    }
+  }
+  pending_.clear();
+  for (Step& step : steps_) {
+    step.lazy = !try_bind_early(step);
+    if (step.lazy) {
+      defer(step);
+    } else if (can_evaluate_now(step)) {
+      evaluate_now(step);
+      continue;
+    }
+    pending_.push_back(&step);
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    Slot& slot = *outputs_[i];
+    Slot& home = slot.home();
+    if (home.memory != Slot::Memory::Leased || home.known || home.result >= 0) continue;
+    if (slot.described && !(slot.tensor().is_dense() && slot.tensor().bytes() == home.lease.bytes)) continue;
+    home.result = static_cast<int>(i);
+  }
+  needs_plan_ = true;
+}
+
+bool Execution::try_bind_early(Step& step) {
+  if (step.reads_values || !all_present(step.inputs, [](Slot& slot) { return slot.described; })) return false;
+  try {
+    bind(step, true);
+  } catch (const NeedsRunTimeValue&) {
+    return false;
+  }
+  for (Slot* slot : step.outputs) {
+    if (slot) slot->described = slot->memory != Slot::Memory::Dynamic;
+  }
+  return true;
+}
+
+/// Whatever the step turns out to do, the memory that it may use or view is kept long enough.
+void Execution::defer(Step& step) {
+  step.signature.clear();
+  for (Slot* slot : step.outputs) {
+    if (!slot) continue;
+    slot->keep_until(slot->last_use_of_views);
+    if (step.kernel->may_view()) step.inputs[0]->keep_until(slot->last_use_of_views);
+  }
+}
+
+void Execution::evaluate_now(Step& step) {
+  const auto keep = [](Slot& slot) {
+    slot.known = true;
+    slot.lease.bytes = 0;
+  };
+  for (size_t i = 0; i < step.temporary_count; ++i) keep(*step.temporaries[i]);
+  for (Slot* slot : step.outputs) {
+    if (slot) keep(*slot);
+  }
+  run_step(step);
+}
+
+void Execution::bind_lazily(Step& step) {
+  if (has_same_inputs(step) && !step.reads_values) return;
+  for (Slot* slot : step.inputs) {
+    if (slot && slot->memory == Slot::Memory::Dynamic) slot->type = Type::of(slot->value);
+  }
+  bind(step, false);
+}
+
+void Execution::plan_arena() {
+  std::vector<Lease*> leases;
+  const auto add = [&](Slot& slot) {
+    const bool in_arena = slot.result < 0 && slot.type.dtype != DType::String;
+    if (in_arena) {
+      leases.push_back(&slot.lease);
+    } else {
+      slot.lease.capacity = 0;
+    }
+  };
+  for (Step& step : steps_) {
+    for (const auto& temporary : step.temporaries) add(*temporary);
+    for (Slot* slot : step.outputs) {
+      if (slot) add(*slot);
+    }
+  }
+  arena_.plan(leases);
+  needs_plan_ = false;
+}
+
+}  // namespace tercel

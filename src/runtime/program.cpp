@@ -1,0 +1,79 @@
+#include "runtime/program.h"
+
+#include <cstring>
+#include <mutex>
+
+#include "core/parallel.h"
+#include "runtime/execution.h"
+#include "runtime/provider.h"
+#include "runtime/reference_step.h"
+
+namespace tercel {
+namespace {
+
+/// Gives a weight aligned memory that no change to the file, or to the caller's bytes, can reach.
+void secure(Tensor& weight, bool keep_mapped) {
+  const bool mapped = weight.owner() && weight.owner()->is_mapped();
+  if (!mapped || keep_mapped) {
+    weight = weight.dense().owned();
+    return;
+  }
+  // Each piece leaves memory once it is copied, so that a large table is never resident twice.
+  constexpr int64_t kPiece = int64_t{2} << 20;
+  const Tensor copied = Tensor::empty(weight.dtype(), weight.shape());
+  const auto bytes = static_cast<int64_t>(weight.bytes());
+  parallel_tasks(ceil_div(bytes, kPiece), [&](int64_t piece) {
+    const std::byte* from = static_cast<const std::byte*>(weight.raw()) + piece * kPiece;
+    const int64_t length = std::min(kPiece, bytes - piece * kPiece);
+    std::memcpy(static_cast<std::byte*>(copied.raw()) + piece * kPiece, from, length);
+    weight.owner()->release_pages(from, length);
+  });
+  weight = copied;
+}
+
+}  // namespace
+
+struct Program::State {
+  Graph graph;
+  std::mutex mutex;
+  std::vector<std::unique_ptr<Execution>> idle;
+};
+
+Program::Program(Graph graph, const ProgramOptions& options) : state_(std::make_unique<State>()) {
+  for (const auto& provider : options.providers) provider->lower(graph);
+  graph.prune();
+  for (Edge& edge : graph.edges()) {
+    if (edge.is_input) edge.constant.reset();
+    if (edge.constant) secure(*edge.constant, options.keep_weights_mapped);
+  }
+  for (Node& node : graph.nodes()) {
+    for (Attribute& attribute : node.attributes.items()) {
+      if (auto* tensor = std::get_if<Tensor>(&attribute.data)) secure(*tensor, options.keep_weights_mapped);
+    }
+    try {
+      if (!kernel_of(node)) attach_kernel(node, make_reference_step(node, options));
+    } catch (const Error& error) {
+      rethrow_at(node, error);
+    }
+  }
+  state_->graph = std::move(graph);
+}
+
+Program::~Program() = default;
+
+void Program::run(std::span<const Value> inputs, std::span<Value> outputs, const RunControl& control) const {
+  std::unique_ptr<Execution> execution;
+  {
+    const std::scoped_lock lock(state_->mutex);
+    if (!state_->idle.empty()) {
+      execution = std::move(state_->idle.back());
+      state_->idle.pop_back();
+    }
+  }
+  if (!execution) execution = std::make_unique<Execution>(state_->graph);
+  execution->run(inputs, outputs, control);
+  const std::scoped_lock lock(state_->mutex);
+  state_->idle.push_back(std::move(execution));
+}
+
+}  // namespace tercel

@@ -1,0 +1,26 @@
+// What a device offers to the runtime.
+#pragma once
+
+#include "runtime/kernel.h"
+
+namespace tercel {
+
+class Provider {
+ public:
+  virtual ~Provider() = default;
+
+  virtual std::string_view name() const = 0;
+  /// Attaches kernels to the nodes that it takes, among those that have none yet, and may fuse them. It is
+  /// called for each subgraph too. Nodes that are left without a kernel run on the reference path.
+  virtual void lower(Graph& graph) const = 0;
+};
+
+void attach_kernel(Node& node, std::shared_ptr<const Kernel> kernel);
+/// Null if there is none.
+const Kernel* kernel_of(const Node& node);
+
+/// Says that the node's kernel has packed a constant input. Only its type stays; its memory goes with its
+/// last user.
+void absorb_input(Graph& graph, Node& node, int index);
+
+}  // namespace tercel

@@ -1,0 +1,101 @@
+// The state of one run: a slot for each edge and a step for each node.
+#pragma once
+
+#include "runtime/arena.h"
+#include "runtime/kernel.h"
+
+namespace tercel {
+
+inline constexpr int kEndOfRun = INT32_MAX;
+
+struct Slot {
+  enum class Memory : uint8_t {
+    /// A constant, an absorbed weight, or one of the graph's inputs.
+    Outside,
+    /// In the arena if its lease fits there, else on the heap.
+    Leased,
+    /// At `offset` bytes from the elements of `source`.
+    Window,
+    /// Assigned by its step, shape and all.
+    Dynamic,
+  };
+
+  // Fixed at load.
+  /// The last step that reads it.
+  int last_use = 0;
+  /// The same, counting every view that may be taken of it.
+  int last_use_of_views = 0;
+  /// The output of a Concat that has room for it, from `join_start` along `join_axis` of `join_length`.
+  Slot* joined_into = nullptr;
+  int join_axis = 0;
+  int64_t join_start = 0;
+  int64_t join_length = 0;
+
+  // Set by binding.
+  Value value;
+  Type type;
+  Memory memory = Memory::Outside;
+  /// Its layout is known before the run starts.
+  bool described = false;
+  /// So are its elements, which then stay until the next binding.
+  bool known = false;
+  /// It was laid out ahead of its own step, for the producer of one of its slices.
+  bool reserved = false;
+  Slot* source = nullptr;
+  int64_t offset = 0;
+  Lease lease;
+  /// The graph output that takes this memory away after the run, or -1.
+  int result = -1;
+  /// See BindContext::allow_sharing().
+  const Slot* may_share = nullptr;
+
+  // Set while running.
+  /// Leased memory that is not in the arena.
+  Tensor heap;
+
+  Tensor& tensor() { return value.tensor(); }
+  /// The slot whose memory this one is in.
+  Slot& home() { return memory == Memory::Window ? source->home() : *this; }
+  void lay_out(Tensor layout);
+  /// Keeps the memory that it is in until step `last`.
+  void keep_until(int last) { home().lease.last = std::max(home().lease.last, last); }
+};
+
+/// A copy that gives a kernel the layout that it asked for.
+struct Staging {
+  const Slot* from;
+  const Slot* to;
+  StridedLoop loop;
+};
+
+struct Step {
+  // Fixed at load.
+  const Node* node = nullptr;
+  const Kernel* kernel = nullptr;
+  int index = 0;
+  /// Null where one is left out.
+  std::vector<Slot*> inputs, outputs;
+  /// Slots whose memory nothing needs after this step.
+  std::vector<Slot*> dying;
+  const RunControl* const* control = nullptr;
+
+  // Set by binding.
+  /// It is bound just before it runs, as its inputs' layouts or the values that shape its outputs come late.
+  bool lazy = false;
+  bool reads_values = false;
+  /// The input layouts that a lazy step is bound to.
+  Shape signature;
+  Work work;
+  std::vector<Staging> stagings;
+  /// The first `temporary_count` are in use; the rest keep their leases for a later binding.
+  std::vector<std::unique_ptr<Slot>> temporaries;
+  size_t temporary_count = 0;
+  std::string_view label;
+  double operations = 0;
+  double bytes = 0;
+};
+
+/// Thrown when early binding needs a value that only the run will produce.
+struct NeedsRunTimeValue {};
+
+}  // namespace tercel
