@@ -9,10 +9,13 @@
 
 #include <cerrno>
 #include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <thread>
 
+#include "core/os_files.h"
 #include "core/shape.h"
 
 namespace tercel::os {
@@ -84,6 +87,62 @@ Bytes map_file(const std::string& path) {
   TERCEL_CHECK(start != MAP_FAILED, ErrorCode::Failed, "cannot map \"{}\": {}", path, std::strerror(error));
   if (start == nullptr) return {};
   return {{static_cast<const std::byte*>(start), bytes}, std::make_shared<Mapping>(start, bytes)};
+}
+
+std::string real_path(const std::string& path) {
+  const std::unique_ptr<char, void (*)(void*)> resolved(realpath(path.c_str(), nullptr), std::free);
+  TERCEL_CHECK(resolved, ErrorCode::NoSuchFile, "cannot open \"{}\": {}", path, std::strerror(errno));
+  return resolved.get();
+}
+
+bool exists(const std::string& path) {
+  struct stat status = {};
+  return lstat(path.c_str(), &status) == 0;
+}
+
+NewFile::NewFile(std::string path) : path_(std::move(path)) {
+  struct stat old = {};
+  const bool replaces = stat(path_.c_str(), &old) == 0;
+  if (replaces && !S_ISREG(old.st_mode)) {
+    file_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    check(file_ >= 0);
+    return;
+  }
+  do {
+    temporary_ = format("{}.{}-{}.tmp", path_, getpid(), nanoseconds());
+    file_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  } while (file_ < 0 && errno == EEXIST);
+  check(file_ >= 0);
+  if (replaces) fchmod(file_, old.st_mode & 0777);
+}
+
+NewFile::~NewFile() {
+  close(file_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void NewFile::write(std::string_view bytes) {
+  position_ += bytes.size();
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file_, bytes.data(), std::min<size_t>(bytes.size(), 1 << 30));
+    check(written >= 0 || errno == EINTR);
+    bytes.remove_prefix(std::max<ssize_t>(written, 0));
+  }
+}
+
+void NewFile::seek(uint64_t offset) {
+  check(lseek(file_, static_cast<off_t>(offset), SEEK_SET) >= 0);
+  position_ = offset;
+}
+
+void NewFile::commit() {
+  if (temporary_.empty()) return;
+  check(fsync(file_) == 0 && rename(temporary_.c_str(), path_.c_str()) == 0);
+  temporary_.clear();
+}
+
+void NewFile::check(bool succeeded) const {
+  TERCEL_CHECK(succeeded, ErrorCode::Failed, "cannot write \"{}\": {}", path_, std::strerror(errno));
 }
 
 void* allocate_pages(size_t bytes) {
