@@ -1,0 +1,31 @@
+"""ONNX's backend suite, with optimization off and on. Select cases by name: -k "conv and off"."""
+
+import pickle
+import re
+
+import pytest
+from backend_cases import open_cases
+from support import assert_same, by_name, load
+
+EXCLUDED = {
+    "a training operator": r"(adagrad|adam|momentum|nesterov_momentum|gradient_of)(_.*)?",
+    "the output depends on NumPy's random stream": r"bernoulli.*|training_dropout(_default)?(_mask)?",
+    "an image format beyond JPEG, PNG, BMP and PNM": r"image_decoder_decode_(jpeg2k|tiff|webp)_.*",
+}
+CASES = open_cases()
+BFLOAT16_RTOL = 2**-6  # What the suite's own runner allows: two units in the last place.
+
+
+@pytest.mark.parametrize("optimize", [False, True], ids=["off", "on"])
+@pytest.mark.parametrize("name", sorted(CASES.namelist()))
+def test_case(name, optimize):
+    for reason, pattern in EXCLUDED.items():
+        if re.fullmatch(pattern, name):
+            pytest.skip(reason)
+    model, data_sets, rtol, atol = pickle.loads(CASES.read(name))
+    session = load(model, optimize)
+    for inputs, expected in data_sets:
+        outputs = session.run(None, by_name(session, inputs))
+        for info, actual, wanted in zip(session.get_outputs(), outputs, expected, strict=True):
+            tolerance = max(rtol, BFLOAT16_RTOL) if "bfloat16" in info.type else rtol
+            assert_same(actual, wanted, tolerance, atol, info.name)
