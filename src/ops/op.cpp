@@ -13,7 +13,8 @@ void require_input(const Node& node, int index) {
 }
 
 Shape integers_of(const Tensor& tensor) {
-  TERCEL_CHECK(is_integer(tensor.dtype()), "expected integers, but got {}", tensor);
+  TERCEL_CHECK(is_integer(tensor.dtype()) || tensor.dtype() == DType::Bool, "expected integers, but got {}",
+               tensor);
   if (tensor.dtype() != DType::Int64 || !tensor.is_dense()) return to_vector<int64_t>(tensor);
   Shape values(tensor.size());
   convert(tensor.raw(), DType::Int64, values.data(), DType::Int64, tensor.size());
@@ -92,9 +93,9 @@ Type& InferContext::output(int index) {
 std::optional<Dims> InferContext::tracked(int index) const {
   if (actual || !has(index)) return std::nullopt;
   const Type& input = type(index);
-  if ((input.dtype != DType::Int64 && input.dtype != DType::Int32) || !input.shape || input.rank() > 1) {
-    return std::nullopt;
-  }
+  const bool is_countable =
+      input.dtype == DType::Int64 || input.dtype == DType::Int32 || input.dtype == DType::Bool;
+  if (!is_countable || !input.shape || input.rank() > 1) return std::nullopt;
   const Dim count = product(*input.shape);
   return count.is_known() && count.value() <= kMostTracked ? elements(index) : std::nullopt;
 }

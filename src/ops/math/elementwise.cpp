@@ -1,0 +1,114 @@
+#include "ops/math/elementwise.h"
+
+#include <cstring>
+
+#include "core/parallel.h"
+#include "core/strided.h"
+
+namespace tercel {
+namespace {
+
+constexpr int kMostInputs = 3;
+constexpr int64_t kGrain = 16384;
+constexpr int64_t kRepeats = 256;
+
+struct Operand {
+  char* data;
+  int64_t element_size;
+  /// 0 or 1.
+  int64_t step;
+};
+
+/// An input that stands still along the row is spread over a buffer, so that each kernel needs only one loop.
+void map_row(std::span<const Operand> operands, const int64_t* offsets, int64_t count, MapRow row) {
+  uint64_t repeated[kMostInputs][kRepeats];
+  int64_t piece = count;
+  for (size_t i = 1; i < operands.size(); ++i) {
+    if (operands[i].step == 0) piece = std::min(piece, operands[i].element_size > 8 ? 1 : kRepeats);
+  }
+  char* at[kMostInputs + 1] = {};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Operand& operand = operands[i];
+    at[i] = operand.data + offsets[i] * operand.element_size;
+    if (operand.step != 0 || piece == 1) continue;
+    uint64_t word = 0;
+    std::memcpy(&word, at[i], operand.element_size);
+    for (int64_t bytes = operand.element_size; bytes < 8; bytes *= 2) word |= word << (8 * bytes);
+    std::fill_n(repeated[i - 1], ceil_div(piece * operand.element_size, 8), word);
+    at[i] = reinterpret_cast<char*>(repeated[i - 1]);
+  }
+  while (true) {
+    const void* const inputs[] = {at[1], at[2], at[3]};
+    row(inputs, at[0], std::min(piece, count));
+    count -= piece;
+    if (count <= 0) return;
+    for (size_t i = 0; i < operands.size(); ++i) at[i] += operands[i].step * operands[i].element_size * piece;
+  }
+}
+
+bool fits(const Dim& element, DType dtype) {
+  return dtype != DType::Int32 || !element.is_known() ||
+         element.value() == static_cast<int32_t>(element.value());
+}
+
+}  // namespace
+
+void map_rows(const Tensor& output, std::initializer_list<const Tensor*> inputs, MapRow row) {
+  Operand storage[kMostInputs + 1];
+  const std::span operands(storage, inputs.size() + 1);
+  bool is_flat = true;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Tensor& tensor = i == 0 ? output : *inputs.begin()[i - 1];
+    operands[i] = {static_cast<char*>(tensor.raw()), static_cast<int64_t>(size_of(tensor.dtype())),
+                   tensor.size() == output.size()};
+    is_flat &= operands[i].step == 1 || tensor.size() == 1;
+  }
+  if (is_flat) {
+    return parallel_for(output.size(), kGrain, [&](int64_t begin, int64_t end) {
+      int64_t offsets[kMostInputs + 1];
+      for (size_t i = 0; i < operands.size(); ++i) offsets[i] = begin * operands[i].step;
+      map_row(operands, offsets, end - begin, row);
+    });
+  }
+  Shape strides[kMostInputs + 1] = {dense_strides(output.shape())};
+  for (size_t i = 0; i < inputs.size(); ++i)
+    strides[i + 1] = broadcast_strides(*inputs.begin()[i], output.shape());
+  const StridedLoop loop(output.shape(), std::span(strides, operands.size()));
+  for (size_t i = 0; i < operands.size(); ++i) operands[i].step = loop.step(static_cast<int>(i));
+  loop.for_rows([&](const int64_t* offsets, int64_t count) { map_row(operands, offsets, count, row); });
+}
+
+void compute_as(DType dtype, const Tensor& output, FunctionRef<void(const Tensor& result)> kernel) {
+  if (dtype == output.dtype()) return kernel(output);
+  const Tensor result = Tensor::empty(dtype, output.shape());
+  kernel(result);
+  convert(result, output);
+}
+
+void track_elementwise(InferContext& context, ElementRule rule) {
+  const DType dtype = context.output().dtype;
+  if (context.actual || (dtype != DType::Int64 && dtype != DType::Int32 && dtype != DType::Bool)) return;
+  std::vector<Dims> inputs;
+  size_t count = 1;
+  for (int i = 0; i < context.node.input_count(); ++i) {
+    auto elements = context.tracked(i);
+    if (!elements || (count != 1 && elements->size() != 1 && elements->size() != count)) return;
+    if (count == 1) count = elements->size();
+    inputs.push_back(std::move(*elements));
+  }
+  Dims results;
+  try {
+    for (size_t i = 0; i < count; ++i) {
+      Dims operands;
+      for (const Dims& input : inputs) operands.push_back(input[input.size() == 1 ? 0 : i]);
+      const auto result = rule(operands);
+      if (!result || !fits(*result, dtype)) return;
+      results.push_back(*result);
+    }
+  } catch (const Error&) {
+    return;  // Overflow or division by zero: the kernel decides what comes of it.
+  }
+  context.set_tracked(0, std::move(results));
+}
+
+}  // namespace tercel
