@@ -1,0 +1,90 @@
+"""The names of the models, by suite. Their recipes are in bench/export."""
+
+FLOAT = (
+    "yolo26n",
+    "yolox_nano",
+    "mobileone_s0",
+    "mobilenetv3_large",
+    "resnet50",
+    "vit_b16",
+    "minilm",
+)
+QUANTIZED = (
+    "resnet50_qdq",
+    "mobilenetv3_large_qdq",
+    "yolo26n_qdq",
+    "minilm_dynamic",
+    "yolo26n_dynamic",
+)
+FLOAT16 = ("mobilenetv3_large_fp16", "resnet50_fp16", "minilm_fp16")
+DECODER = ("smollm2_135m_q4",)
+TREES = ("lightgbm", "xgboost", "random_forest")
+WIDE = (
+    "efficientnet_b0",
+    "regnety_004",
+    "resnext50",
+    "convnext_atto",
+    "densenet121",
+    "inception_v3",
+    "swin_tiny",
+    "mobilevit_xxs",
+    "ghostnetv2",
+    "repvgg_a0",
+    "sequencer2d_s",
+    "shufflenet_v2",
+    "deeplabv3",
+    "yolov8n_seg",
+    "yolo11n_pose",
+    "distilbert",
+    "deberta_v2",
+    "wav2vec2",
+    "segformer_b0",
+    "hifigan",
+)
+TRANSFORMERS = tuple(
+    f"{model}_{exporter}"
+    for model in ("whisper_tiny", "distilgpt2", "t5_small", "detr")
+    for exporter in ("torchscript", "dynamo")
+)
+DOWNLOADED = (
+    "minilm_quantized",
+    "piper",
+    "kokoro",
+    "kokoro_quantized",
+    "magika",
+    "silero_vad",
+    "silero_vad_op15",
+    "silero_vad_sequence",
+    "rapidocr_det",
+    "rapidocr_cls",
+    "rapidocr_rec",
+)
+KERAS = ("keras_mobilenet_v2", "keras_recurrent")
+REAL = TRANSFORMERS + DOWNLOADED + KERAS
+
+SUITES = {
+    "float": FLOAT,
+    "quantized": QUANTIZED,
+    "float16": FLOAT16,
+    "decoder": DECODER,
+    "trees": TREES,
+    "wide": WIDE,
+    "real": REAL,
+}
+SUITE_OF = {name: suite for suite, names in SUITES.items() for name in names}
+
+RECIPE_MODULES = {
+    "float_models": FLOAT,
+    "derived": QUANTIZED + FLOAT16,
+    "decoder": DECODER,
+    "trees": TREES,
+    "wide": WIDE,
+    "transformer_models": TRANSFORMERS,
+    "downloaded": DOWNLOADED,
+    "keras_models": KERAS,
+}
+
+
+def float_source(name: str) -> str | None:
+    """The float32 model that a quantized or float16 one is made from."""
+    return name.rpartition("_")[0] if name in QUANTIZED + FLOAT16 else None

@@ -1,0 +1,80 @@
+"""Quantized and float16 forms of the float models, made by ONNX Runtime's own tools."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import onnx
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+from bench import catalog, store
+from bench.export import Cases, Recipe, samples
+from bench.store import Feed
+
+
+class Photographs(quantization.CalibrationDataReader):
+    def __init__(self, source: str) -> None:
+        images = samples.unit_images if source == "yolo26n" else samples.imagenet_images
+        _, _, height, width = store.load_inputs(source)["images"].shape
+        self.feeds = ({"images": images(1, height, width, first)} for first in range(4))
+
+    def get_next(self) -> Feed | None:
+        return next(self.feeds, None)
+
+
+def inputs_of(source: str) -> Cases:
+    return {case: store.load_inputs(source, case) for case in store.cases(source)}
+
+
+def after_last_convolutions(graph: onnx.GraphProto) -> list[str]:
+    """The nodes that feed no convolution: a detector's decoding of boxes and scores."""
+    needed: set[str] = set()
+    names = []
+    for node in reversed(graph.node):
+        if node.op_type == "Conv" or needed.intersection(node.output):
+            needed.update(node.input)
+        else:
+            names.append(node.name)
+    return names
+
+
+def qdq(source: str, path: Path) -> Cases:
+    with tempfile.TemporaryDirectory() as folder:
+        prepared = Path(folder) / "model.onnx"
+        quantization.quant_pre_process(store.model_path(source), prepared, skip_symbolic_shape=True)
+        # One 8-bit scale cannot hold both coordinates and scores, so users keep decoding in float.
+        exclude = after_last_convolutions(onnx.load(prepared).graph) if source == "yolo26n" else []
+        quantization.quantize_static(
+            prepared,
+            path,
+            Photographs(source),
+            quant_format=quantization.QuantFormat.QDQ,
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            nodes_to_exclude=exclude,
+        )
+    return inputs_of(source)
+
+
+def dynamic(source: str, path: Path) -> Cases:
+    # Convolutions are usually quantized to unsigned weights: older runtimes take no others.
+    kind = quantization.QuantType.QUInt8 if source == "yolo26n" else quantization.QuantType.QInt8
+    quantization.quantize_dynamic(store.model_path(source), path, weight_type=kind)
+    return inputs_of(source)
+
+
+def fp16(source: str, path: Path) -> Cases:
+    model = OnnxModel(convert_float_to_float16(onnx.load(store.model_path(source)), keep_io_types=True))
+    model.topological_sort()
+    onnx.save(model.model, path)
+    return inputs_of(source)
+
+
+RECIPES: dict[str, Recipe] = {
+    f"{source}_{form.__name__}": partial(form, source)
+    for source in catalog.FLOAT
+    for form in (qdq, dynamic, fp16)
+}

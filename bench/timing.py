@@ -1,0 +1,39 @@
+"""Times several engines in turns, so that a machine's drift touches all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+TURNS = 5
+QUIET_SECONDS = 0.01  # The system counts other threads' time only at its ticks.
+LONGEST_WAIT_SECONDS = 2.0
+
+
+def wait_until_quiet() -> None:
+    """Lets the last engine's threads stop spinning, or they would slow the next one."""
+    for _ in range(round(LONGEST_WAIT_SECONDS / QUIET_SECONDS)):
+        before = time.process_time()
+        time.sleep(QUIET_SECONDS)
+        if time.process_time() - before < QUIET_SECONDS / 10:
+            return
+    raise RuntimeError("an engine's threads keep spinning, so no other can be timed fairly")
+
+
+def seconds_of(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def medians(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
+    """Each call's median time in seconds, from about `seconds` of running it."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(TURNS):
+        for name, call in calls.items():
+            wait_until_quiet()
+            call()  # Wakes its threads, and brings its weights back into the cache.
+            end = time.perf_counter() + seconds / TURNS
+            samples[name].append(seconds_of(call))
+            while time.perf_counter() < end:
+                samples[name].append(seconds_of(call))
+    return {name: statistics.median(times) for name, times in samples.items()}
