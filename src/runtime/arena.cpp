@@ -64,8 +64,8 @@ class Gaps {
 /// Gives each lease an offset, and returns the size of the whole.
 size_t lay_out(std::vector<Lease*> starting) {
   std::vector<Lease*> ending = starting;
-  std::stable_sort(starting.begin(), starting.end(), [](Lease* a, Lease* b) { return a->first < b->first; });
-  std::stable_sort(ending.begin(), ending.end(), [](Lease* a, Lease* b) { return a->last < b->last; });
+  std::sort(starting.begin(), starting.end(), [](Lease* a, Lease* b) { return a->first < b->first; });
+  std::sort(ending.begin(), ending.end(), [](Lease* a, Lease* b) { return a->last < b->last; });
   Gaps gaps;
   auto ended = ending.begin();
   for (Lease* lease : starting) {

@@ -130,6 +130,8 @@ Slot& BindContext::temporary(DType dtype, const Shape& shape, const Shape& order
     step_.temporaries.push_back(std::make_unique<Slot>());
   Slot& slot = *step_.temporaries[step_.temporary_count++];
   slot.lease.first = slot.lease.last = step_.index;
+  slot.known = false;
+  slot.result = -1;
   lease(slot, step_.index, dtype, shape, order);
   return slot;
 }

@@ -3,10 +3,11 @@
 
 #include "core/strided.h"
 #include "ops/op.h"
+#include "runtime/program.h"
 
 namespace tercel {
 
-struct RunControl;
+
 struct Slot;
 struct Step;
 
