@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -74,8 +75,9 @@ def tiny(_: Sequence[str], engine_names: Sequence[str], threads: int) -> Iterato
 def smaller_inputs(name: str) -> list[Feed]:
     """Cuts of the model's usual input, each of another shape, in a shuffled order."""
     feed = store.load_inputs(name)
+    cuts: list[tuple[Any, ...]]
     if name == "minilm":
-        cuts = [(slice(None), slice(length)) for length in range(88, 128)]
+        cuts = [(..., slice(length)) for length in range(88, 128)]
     else:
         side = feed["images"].shape[-1]
         sides = range(side - 128, side, 32)

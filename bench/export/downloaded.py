@@ -110,8 +110,7 @@ def printed_text(batch: int, height: int, width: int) -> Array:
         text = "\n".join(samples.SENTENCES[first:])
         font = ImageFont.load_default(32)
         ImageDraw.Draw(page).multiline_text((6, 4), text, "black", font, spacing=30)
-    pixels = np.ascontiguousarray(np.stack(pages).transpose(0, 3, 1, 2), np.float32)
-    return pixels / np.float32(127.5) - np.float32(1)
+    return samples.planes(pages) / np.float32(127.5) - np.float32(1)
 
 
 def rapidocr(file: str, usual: tuple[int, ...], other: tuple[int, ...], path: Path) -> Cases:

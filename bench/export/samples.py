@@ -37,10 +37,14 @@ def photograph(index: int) -> Image.Image:
     return image.crop((left, top, image.width - left, image.height - top))
 
 
+def planes(images: list[Image.Image]) -> Array:
+    """RGB in NCHW, as float32 from 0 to 255."""
+    return np.ascontiguousarray(np.array(images).transpose(0, 3, 1, 2), np.float32)
+
+
 def unit_images(batch: int, height: int, width: int, first: int = 0) -> Array:
-    """RGB in NCHW, from 0 to 1."""
-    pixels = np.stack([photograph(first + i).resize((width, height)) for i in range(batch)])
-    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), dtype=np.float32) / np.float32(255)
+    """From 0 to 1."""
+    return planes([photograph(first + i).resize((width, height)) for i in range(batch)]) / np.float32(255)
 
 
 def imagenet_images(batch: int, height: int, width: int, first: int = 0) -> Array:
@@ -54,7 +58,7 @@ def letterboxed(index: int, side: int) -> Array:
     scale = side / max(image.size)
     canvas = Image.new("RGB", (side, side), (114, 114, 114))
     canvas.paste(image.resize((int(image.width * scale), int(image.height * scale))))
-    return np.ascontiguousarray(np.asarray(canvas)[None, :, :, ::-1].transpose(0, 3, 1, 2), "f")
+    return planes([canvas])[:, ::-1].copy()
 
 
 def prose(first: int = 0) -> str:
