@@ -1,0 +1,43 @@
+// What passes and providers need to read the shape and view operators.
+#pragma once
+
+#include "ops/op.h"
+
+namespace tercel {
+
+/// The order of axes that a Transpose with these attributes gives a tensor of this rank.
+Shape permutation(const Attributes& attributes, int rank);
+
+/// The tensor that a Constant node holds. It may be unaligned.
+Tensor constant_value(const Attributes& attributes);
+
+/// The strides that read the same elements as `new_shape` without moving them, if there are any.
+std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides, const Shape& new_shape);
+
+/// Stands for an integer that nothing is known of, not even its sign.
+inline Dim unknown_integer() { return Dim::unknown() - Dim::unknown(); }
+
+/// The elements of an input that is a list with one or two integers for each axis, however little is known of
+/// them. Stops the rule if even their number is not known.
+Dims listed_integers(const InferContext& context, int index);
+/// The same for a list of sizes, none of which may be negative.
+Dims listed_sizes(const InferContext& context, int index);
+/// Makes each axis non-negative; fails if one is out of range or repeated.
+Shape distinct_axes(Shape axes, int rank);
+/// 0, 1, ..., count - 1
+Shape first_axes(size_t count);
+
+/// The payload of tercel.Dims, which computes integers from the shapes of its inputs.
+struct DimsPayload final : Payload {
+  /// Where the value of a symbol is read.
+  struct Source {
+    Dim symbol;
+    int input = 0;
+    int axis = 0;
+  };
+  std::vector<Source> sources;
+  Dims elements;
+  Type type;
+};
+
+}  // namespace tercel

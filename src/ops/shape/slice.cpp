@@ -1,0 +1,290 @@
+// Operators that take parts of a tensor along its axes, or join them.
+#include "core/parallel.h"
+#include "core/strided.h"
+#include "ops/shape/shape.h"
+
+namespace tercel {
+namespace {
+
+/// Beyond every size.
+constexpr int64_t kFar = int64_t{1} << 56;
+
+/// What a Slice takes of one axis.
+struct Stretch {
+  Dim start;
+  Dim count;
+  int64_t step = 1;
+};
+
+/// An index that may count from the end, as a position in [low, high].
+Dim slice_position(const Dim& index, const Dim& size, const Dim& low, const Dim& high) {
+  if (index.is_known() && index.value() >= kFar) return high;
+  if (index.is_known() && index.value() <= -kFar) return min(low, high);
+  const Dim counts_from_end = min(max(0 - index, 0), 1);
+  return min(max(index + counts_from_end * size, low), high);
+}
+
+Stretch stretch_of(const Dim& size, const Dim& first, const Dim& last, int64_t step) {
+  step = std::clamp(step, -kFar, kFar);
+  TERCEL_CHECK(step != 0, "a step of 0 is not allowed");
+  const Dim high = step > 0 ? size : size - 1;
+  const Dim start = slice_position(first, size, 0, high);
+  const Dim end = slice_position(last, size, step > 0 ? 0 : -1, high);
+  return {start, ceil_div(max(step > 0 ? end - start : start - end, 0), std::abs(step)), step};
+}
+
+/// One for each axis of the input.
+std::vector<Stretch> stretches_of(const InferContext& context) {
+  const Dims& input = context.shape(0);
+  const auto list = [&](std::string_view attribute, int index) {
+    return context.node.opset < 10 && !context.has(index) ? to_dims(context.attributes.integers(attribute))
+                                                          : listed_integers(context, index);
+  };
+  const Dims starts = list("starts", 1);
+  const Dims ends = list("ends", 2);
+  const Dims steps = context.has(4) ? listed_integers(context, 4) : Dims(starts.size(), 1);
+  const auto given = context.integers("axes", 3);
+  if (!given) throw InferContext::NotKnown{};
+  const Shape axes = distinct_axes(given->empty() ? first_axes(starts.size()) : *given, context.rank(0));
+  TERCEL_CHECK(starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size(),
+               "the starts {}, ends {}, axes {} and steps {} must be equally many", starts, ends, axes,
+               steps);
+  std::vector<Stretch> stretches;
+  stretches.reserve(input.size());
+  for (const Dim& size : input) stretches.push_back({0, size});
+  const bool from_data = !context.actual && context.has(1) && !(context.elements(1) && context.elements(2));
+  for (size_t i = 0; i < axes.size(); ++i) {
+    stretches[axes[i]] = from_data || !steps[i].is_known()
+                             ? Stretch{Dim::unknown(), Dim::unknown()}
+                             : stretch_of(input[axes[i]], starts[i], ends[i], steps[i].value());
+  }
+  return stretches;
+}
+
+/// Tracks a stretch of the elements of input 0.
+void track_stretch(InferContext& context, int output, const Stretch& stretch) {
+  const auto elements = context.tracked(0);
+  if (!elements || !stretch.start.is_known() || !stretch.count.is_known()) return;
+  Dims part;
+  for (int64_t i = 0; i < stretch.count.value(); ++i) {
+    const int64_t index = stretch.start.value() + i * stretch.step;
+    if (index < 0 || index >= std::ssize(*elements)) return;
+    part.push_back((*elements)[index]);
+  }
+  context.set_tracked(output, std::move(part));
+}
+
+void infer_slice(InferContext& context) {
+  if (!context.actual) context.set_shape(0, unknown_dims(context.rank(0)));
+  const std::vector<Stretch> stretches = stretches_of(context);
+  Dims shape;
+  for (const Stretch& stretch : stretches) shape.push_back(stretch.count);
+  context.set_shape(0, std::move(shape));
+  if (stretches.size() == 1) track_stretch(context, 0, stretches[0]);
+}
+
+std::optional<View> view_slice(const InferContext& context, const Shape& strides, int /*output*/) {
+  View view = {strides};
+  const std::vector<Stretch> stretches = stretches_of(context);
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    const Stretch& stretch = stretches[axis];
+    if (stretch.count == 0) return View{strides};
+    view.offset += stretch.start.value() * strides[axis];
+    if (stretch.count != 1) view.strides[axis] *= stretch.step;
+  }
+  return view;
+}
+
+int axis_of(const InferContext& context) {
+  return normalize_axis(context.attributes.integer("axis", 0), context.rank(0));
+}
+
+Dims split_sizes(const InferContext& context, const Dim& total) {
+  const int count = context.node.output_count();
+  const auto given = context.has(1) ? context.elements(1) : to_dims(context.attributes.integers("split"));
+  if (!given) return unknown_dims(count);
+  if (!given->empty()) {
+    TERCEL_CHECK(std::ssize(*given) == count, "the sizes {} do not match the {} outputs", *given, count);
+    return *given;
+  }
+  if (!context.attributes.has("num_outputs")) return Dims(count, floor_div(total, count));
+  TERCEL_CHECK(context.attributes.integer("num_outputs") == count, ErrorCode::InvalidModel,
+               "num_outputs is {}, but the node has {} outputs", context.attributes.integer("num_outputs"),
+               count);
+  const Dim most = ceil_div(total, count);
+  Dims sizes;
+  for (int i = 0; i < count; ++i) sizes.push_back(min(most, max(total - most * i, 0)));
+  return sizes;
+}
+
+void infer_split(InferContext& context) {
+  const int axis = axis_of(context);
+  Dims shape = context.shape(0);
+  const Dim total = shape[axis];
+  const Dims sizes = split_sizes(context, total);
+  Dim start;
+  for (int i = 0; i < std::ssize(sizes); ++i) {
+    shape[axis] = sizes[i];
+    context.set_shape(i, shape);
+    track_stretch(context, i, {start, sizes[i]});
+    start = start + sizes[i];
+  }
+  TERCEL_CHECK(!differ(start, total), "cannot split axis {} into {}, as {}", axis, sizes,
+               context.describe(0));
+}
+
+std::optional<View> view_split(const InferContext& context, const Shape& strides, int output) {
+  const int axis = axis_of(context);
+  const Dims& shape = *context.outputs[output].shape;
+  View view = {strides};
+  if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return view;
+  for (int i = 0; i < output; ++i) view.offset += (*context.outputs[i].shape)[axis].value() * strides[axis];
+  return view;
+}
+
+int concat_axis(const Node& node, int rank) {
+  return normalize_axis(node.attributes.integer("axis", node.opset < 4 ? std::optional(1) : std::nullopt),
+                        rank);
+}
+
+/// Keeps what is known of the elements even if some come from data.
+void track_concat(InferContext& context) {
+  Dims all;
+  bool any_tracked = false;
+  for (int i = 0; i < context.node.input_count(); ++i) {
+    any_tracked |= context.tracked(i).has_value();
+    for (Dim& element : listed_integers(context, i)) all.push_back(std::move(element));
+  }
+  if (any_tracked) context.set_tracked(0, std::move(all));
+}
+
+void infer_concat(InferContext& context) {
+  const int count = context.node.input_count();
+  int first = 0;
+  while (first + 1 < count && !context.has_rank(first)) ++first;
+  for (int i = 0; i < count; ++i) {
+    context.require_same_dtype({0, i});
+    if (context.dtype(i) != DType::Undefined) context.set_dtype(0, context.dtype(i));
+  }
+  Dims shape = context.shape(first);
+  const int rank = context.rank(first);
+  const int axis = concat_axis(context.node, rank);
+  shape[axis] = 0;
+  for (int i = 0; i < count; ++i) {
+    const Dims part = context.shape(i, rank);
+    for (int other = 0; other < rank; ++other) {
+      TERCEL_CHECK(other == axis || !differ(shape[other], part[other]),
+                   "the inputs may differ only on axis {}, but {} and {}", axis, context.describe(first),
+                   context.describe(i));
+      if (other != axis && part[other].is_known()) shape[other] = part[other];
+    }
+    shape[axis] = shape[axis] + part[axis];
+  }
+  const bool is_short_list = rank == 1 && shape[0].is_known() && shape[0].value() <= 2 * kMaxRank;
+  context.set_shape(0, std::move(shape));
+  const DType dtype = context.output().dtype;
+  if (!context.actual && is_short_list && (dtype == DType::Int64 || dtype == DType::Int32))
+    track_concat(context);
+}
+
+void run_concat(RunContext& context) {
+  const Tensor& output = context.output();
+  const int axis = concat_axis(context.node, output.rank());
+  int64_t start = 0;
+  for (int i = 0; i < context.node.input_count(); ++i) {
+    const Tensor& part = context.input(i);
+    copy(part, narrow(output, axis, start, part.dim(axis)));
+    start += part.dim(axis);
+  }
+}
+
+int64_t gather_position(int64_t index, int64_t size) {
+  TERCEL_CHECK(index >= -size && index < size, "index {} is out of range for an axis of size {}", index,
+               size);
+  return index < 0 ? index + size : index;
+}
+
+void infer_gather(InferContext& context) {
+  TERCEL_CHECK(context.dtype(1) == DType::Undefined || is_integer(context.dtype(1)),
+               "indices must be integers, but {}", context.describe(1));
+  const int axis = axis_of(context);
+  Dims shape = context.shape(0);
+  const Dims& indices = context.shape(1);
+  shape.insert(shape.erase(shape.begin() + axis), indices.begin(), indices.end());
+  context.set_shape(0, std::move(shape));
+  const auto elements = context.tracked(0);
+  const auto chosen = elements ? context.tracked(1) : std::nullopt;
+  if (!chosen || !to_shape(*chosen)) return;
+  Dims picked;
+  for (const Dim& index : *chosen)
+    picked.push_back((*elements)[gather_position(index.value(), std::ssize(*elements))]);
+  context.set_tracked(0, std::move(picked));
+}
+
+std::optional<View> view_gather(const InferContext& context, const Shape& strides, int /*output*/) {
+  const auto index = product(context.shape(1)) == 1 ? context.constant(1) : std::nullopt;
+  if (!index) return std::nullopt;
+  const int axis = axis_of(context);
+  const Dims& input = context.shape(0);
+  const int64_t position = gather_position(to_scalar<int64_t>(*index), input[axis].value());
+  View view = {strides, product(input) == 0 ? 0 : position * strides[axis]};
+  view.strides.insert(view.strides.erase(view.strides.begin() + axis), context.rank(1), strides[axis]);
+  return view;
+}
+
+/// Copies rows of `width` units. `Width` is a compile-time constant for the short rows that a call would
+/// slow.
+template <class Unit, class Width>
+void gather_rows(const Tensor& data, int axis, std::span<const int64_t> indices, const Tensor& output,
+                 Width width) {
+  constexpr int64_t kGrainBytes = 65536;
+  const int64_t size = data.dim(axis);
+  const int64_t count = std::ssize(indices);
+  const int64_t rows = element_count(data.shape(), 0, axis) * count;
+  parallel_for(rows, ceil_div(kGrainBytes, width), [&](int64_t begin, int64_t end) {
+    const Unit* block = static_cast<const Unit*>(data.raw()) + begin / count * size * width;
+    Unit* out = static_cast<Unit*>(output.raw());
+    for (int64_t row = begin, i = begin % count; row < end; ++row) {
+      std::copy_n(block + gather_position(indices[i], size) * width, static_cast<int64_t>(width),
+                  out + row * width);
+      if (++i < count) continue;
+      i = 0;
+      block += size * width;
+    }
+  });
+}
+
+void run_gather(RunContext& context) {
+  const Tensor& data = context.input(0);
+  const Tensor& output = context.output();
+  const int axis = normalize_axis(context.attributes.integer("axis", 0), data.rank());
+  const Tensor wide = cast(context.input(1), DType::Int64);
+  const auto indices = wide.span<int64_t>();
+  const int64_t width = element_count(data.shape(), axis + 1, data.rank());
+  if (data.dtype() == DType::String) return gather_rows<std::string>(data, axis, indices, output, width);
+  const auto gather_bytes = [&](auto bytes) { gather_rows<std::byte>(data, axis, indices, output, bytes); };
+  switch (const int64_t bytes = width * static_cast<int64_t>(size_of(data.dtype()))) {
+    case 1: return gather_bytes(std::integral_constant<int64_t, 1>());
+    case 4: return gather_bytes(std::integral_constant<int64_t, 4>());
+    case 8: return gather_bytes(std::integral_constant<int64_t, 8>());
+    default: return gather_bytes(bytes);
+  }
+}
+
+}  // namespace
+
+std::span<const OpDef> slice_operators() {
+  static const OpDef ops[] = {
+      {.name = "Slice", .inputs = {1, 5}, .infer = infer_slice, .view = view_slice},
+      {.name = "Split",
+       .inputs = {1, 2},
+       .outputs = {1, kVariadic},
+       .infer = infer_split,
+       .view = view_split},
+      {.name = "Concat", .inputs = {1, kVariadic}, .infer = infer_concat, .run = run_concat},
+      {.name = "Gather", .inputs = {2, 2}, .infer = infer_gather, .run = run_gather, .view = view_gather},
+  };
+  return ops;
+}
+
+}  // namespace tercel
