@@ -1,0 +1,18 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(tercel_python NOMINSIZE NB_SUPPRESS_WARNINGS
+  src/custom_operator.cpp src/module.cpp src/session.cpp src/values.cpp)
+target_compile_options(tercel_python PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(tercel_python PRIVATE tercel Python::NumPy)
+
+# The build folder holds an importable package, whose Python files are links to these.
+set(package ${PROJECT_BINARY_DIR}/python/tercel)
+set_target_properties(tercel_python PROPERTIES OUTPUT_NAME _tercel LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tercel tercel/*.py* tercel/py.typed tercel/standin)
+foreach(entry ${entries})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tercel/${entry} ${package}/${entry} SYMBOLIC COPY_ON_ERROR)
+endforeach()

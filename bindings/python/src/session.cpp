@@ -1,0 +1,204 @@
+#include "session.h"
+
+namespace tercel::python {
+namespace {
+
+using namespace nb::literals;
+
+struct Terminator {
+  std::atomic<bool> terminate{false};
+};
+
+/// Immutable bytes that the session's Python object keeps alive.
+struct HeldBytes final : Buffer {
+  bool is_mapped() const override { return true; }
+};
+
+/// Only this thread receives signals.
+unsigned long main_thread = 0;
+
+void check_signals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() < 0) throw nb::python_error();
+}
+
+std::string_view name_in(nb::handle name) {
+  if (!PyUnicode_Check(name.ptr())) throw nb::type_error("the name of an input or output must be a str");
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(name.ptr(), &size);
+  if (!text) throw nb::python_error();
+  return {text, static_cast<size_t>(size)};
+}
+
+/// `settings` is what SessionOptions._settings() returns.
+SessionOptions options_of(const nb::dict& settings) {
+  SessionOptions options{
+      .threads = nb::cast<int>(settings["threads"]),
+      .optimization = nb::cast<bool>(settings["optimize"]) ? Optimization::All : Optimization::Off,
+      .precision = nb::cast<bool>(settings["fast"]) ? Precision::Fast : Precision::Default,
+      .keep_weights_mapped = nb::cast<bool>(settings["keep_weights_mapped"]),
+      .external_data_folder = from_text(settings["external_data_folder"]),
+  };
+  for (const auto [name, size] : nb::cast<nb::dict>(settings["fixed_sizes"])) {
+    options.fixed_sizes[from_text(name)] = nb::cast<int64_t>(size);
+  }
+  for (const nb::handle op : settings["custom_operators"]) {
+    options.custom_operators.push_back(custom_operator(from_text(op[0]), from_text(op[1]), op[2], op[3]));
+  }
+  return options;
+}
+
+nb::dict dict_of(const StepProfile& step) {
+  nb::list origins;
+  for (const std::string& origin : step.origins) origins.append(to_text(origin));
+  nb::dict result;
+  result["kernel"] = to_text(step.kernel);
+  result["node"] = to_text(step.node);
+  result["origins"] = origins;
+  result["output"] = to_text(step.output);
+  result["start_nanoseconds"] = step.start_nanoseconds;
+  result["nanoseconds"] = step.nanoseconds;
+  result["operations"] = step.operations;
+  result["bytes"] = step.bytes;
+  return result;
+}
+
+class PythonSession {
+ public:
+  /// `source` is a path (str) or a model (bytes).
+  void load(nb::handle source, const nb::dict& settings) {
+    SessionOptions options = options_of(settings);
+    if (session_) throw nb::type_error("this session is loaded already; make a new one");
+    if (!PyBytes_Check(source.ptr())) {
+      const std::string path = from_text(source);
+      const nb::gil_scoped_release unlocked;
+      session_.emplace(path, options);
+      return;
+    }
+    bytes_ = nb::borrow<nb::bytes>(source);
+    const std::span model(static_cast<const std::byte*>(bytes_.data()), bytes_.size());
+    options.keep_weights_mapped = true;
+    const nb::gil_scoped_release unlocked;
+    session_.emplace(model, options, std::make_shared<HeldBytes>());
+  }
+
+  const Session& session() const {
+    if (!session_) throw nb::type_error("this session has no model; did __init__() run?");
+    return *session_;
+  }
+
+  nb::object run(nb::handle names, nb::handle feeds, const Terminator* terminator) const {
+    std::vector<size_t> chosen;
+    if (PyUnicode_Check(names.ptr())) throw nb::type_error("output_names must be a list of names, or None");
+    if (!names.is_none()) {
+      for (const nb::handle name : names) chosen.push_back(session().output_index(name_in(name)));
+    }
+    std::vector<Value> outputs(session().outputs().size());
+    execute(feeds, outputs, terminator);
+    const size_t count = chosen.empty() ? outputs.size() : chosen.size();
+    nb::object results = checked(PyList_New(static_cast<Py_ssize_t>(count)));
+    for (size_t i = 0; i < count; ++i) {
+      PyList_SET_ITEM(results.ptr(), i, to_object(outputs[chosen.empty() ? i : chosen[i]]).release().ptr());
+    }
+    return results;
+  }
+
+  /// `bound` maps the names of outputs to an array to fill, or to None. Returns their values in that order.
+  nb::list run_bound(nb::handle feeds, const nb::dict& bound, const Terminator* terminator) const {
+    std::vector<Value> outputs(session().outputs().size());
+    std::vector<std::pair<size_t, nb::object>> targets;
+    Lenders lenders;
+    for (const auto [name, array] : bound) {
+      const size_t index = session().output_index(name_in(name));
+      if (!array.is_none()) outputs[index] = to_writable_tensor(array, lenders);
+      targets.emplace_back(index, nb::borrow(array));
+    }
+    execute(feeds, outputs, terminator);
+    nb::list results;
+    for (const auto& [index, array] : targets)
+      results.append(array.is_none() ? to_object(outputs[index]) : array);
+    return results;
+  }
+
+  nb::list profile(nb::handle feeds) const {
+    std::vector<Value> outputs(session().outputs().size());
+    std::vector<StepProfile> steps;
+    execute(feeds, outputs, nullptr, &steps);
+    nb::list results;
+    for (const StepProfile& step : steps) results.append(dict_of(step));
+    return results;
+  }
+
+ private:
+  std::vector<Value> inputs_of(nb::handle feeds, Lenders& lenders) const {
+    const std::span<const ValueInfo> required = session_->inputs();
+    std::vector<Value> inputs(required.size());
+    for (const auto [name, object] : PyDict_Check(feeds.ptr())
+                                         ? nb::borrow<nb::dict>(feeds)
+                                         : nb::steal<nb::dict>(nb::handle(&PyDict_Type)(feeds).release())) {
+      const size_t index = session_->input_index(name_in(name));
+      const ValueInfo& info =
+          index < required.size() ? required[index] : session_->overridable_inputs()[index - required.size()];
+      if (index >= inputs.size()) inputs.resize(index + 1);
+      const auto refuse = [&](const std::string& cause) {
+        throw Error(ErrorCode::InvalidArgument, "input \"" + info.name + "\": " + cause);
+      };
+      try {
+        inputs[index] = to_value(object, info.type, lenders);
+      } catch (const Error& error) {
+        refuse(error.what());
+      } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_OverflowError)) throw;
+        refuse(from_text(error.value()));
+      }
+    }
+    return inputs;
+  }
+
+  void execute(nb::handle feeds, std::span<Value> outputs, const Terminator* terminator,
+               std::vector<StepProfile>* steps = nullptr) const {
+    Lenders lenders;
+    const std::vector<Value> inputs = inputs_of(feeds, lenders);
+    RunOptions options{.cancel = terminator ? &terminator->terminate : nullptr, .profile = steps};
+    if (PyThread_get_thread_ident() == main_thread) options.heartbeat = check_signals;
+    const nb::gil_scoped_release unlocked;
+    session_->run_into(inputs, outputs, options);
+  }
+
+  nb::bytes bytes_;
+  std::optional<Session> session_;
+};
+
+template <std::span<const ValueInfo> (Session::*kGetter)() const>
+nb::list infos(const PythonSession& self) {
+  nb::list list;
+  for (const ValueInfo& info : (self.session().*kGetter)()) list.append(nb::cast(info, nb::rv_policy::copy));
+  return list;
+}
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  main_thread =
+      nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+
+  nb::class_<Terminator>(module, "RunOptions")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "terminate", [](const Terminator& self) { return self.terminate.load(); },
+          [](Terminator& self, bool value) { self.terminate = value; });
+
+  nb::class_<PythonSession>(module, "Session")
+      .def(nb::init<>())
+      .def("_load", &PythonSession::load)
+      .def("run", &PythonSession::run, "output_names"_a.none(), "input_feed"_a, "run_options"_a = nb::none(),
+           "Returns the named outputs, or all of them if output_names is None.")
+      .def("_run_bound", &PythonSession::run_bound, "input_feed"_a, "bound"_a, "run_options"_a = nb::none())
+      .def("profile", &PythonSession::profile, "input_feed"_a, "Runs once, and returns what each step cost.")
+      .def("get_inputs", infos<&Session::inputs>)
+      .def("get_outputs", infos<&Session::outputs>)
+      .def("get_overridable_initializers", infos<&Session::overridable_inputs>)
+      .def("get_modelmeta", [](const PythonSession& self) { return self.session().metadata(); });
+}
+
+}  // namespace tercel::python

@@ -1,0 +1,235 @@
+#include "values.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+namespace tercel::python {
+namespace {
+
+using Kind = ValueType::Kind;
+
+/// NumPy's own types. The rest come from ml_dtypes, under the names that name_of() gives.
+constexpr std::pair<DType, int> kNumpyTypes[] = {
+    {DType::Float32, NPY_FLOAT32}, {DType::Int64, NPY_INT64},         {DType::Int32, NPY_INT32},
+    {DType::UInt8, NPY_UINT8},     {DType::Bool, NPY_BOOL},           {DType::Float16, NPY_FLOAT16},
+    {DType::Float64, NPY_FLOAT64}, {DType::Int8, NPY_INT8},           {DType::Int16, NPY_INT16},
+    {DType::UInt16, NPY_UINT16},   {DType::UInt32, NPY_UINT32},       {DType::UInt64, NPY_UINT64},
+    {DType::String, NPY_OBJECT},   {DType::Complex64, NPY_COMPLEX64}, {DType::Complex128, NPY_COMPLEX128},
+};
+
+[[noreturn]] void refuse(const std::string& message) { throw Error(ErrorCode::InvalidArgument, message); }
+
+/// NumPy is imported when the first value crosses over, not with the package.
+void need_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+}
+
+PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
+/// Gives up the reference, as NumPy's constructors want.
+PyArray_Descr* new_descr(DType dtype) {
+  return reinterpret_cast<PyArray_Descr*>(to_numpy_dtype(dtype).release().ptr());
+}
+
+DType dtype_of_descr(PyArray_Descr* descr) {
+  const int number = descr->type_num;
+  for (const auto& [dtype, known] : kNumpyTypes) {
+    if (number == known) return dtype;
+  }
+  if (PyTypeNum_ISSTRING(number) || descr->kind == 'T') return DType::String;
+  const std::string name = from_text(nb::handle(reinterpret_cast<PyObject*>(descr)).attr("name"));
+  for (int code = 1; code < kDTypeCount; ++code) {
+    if (name_of(static_cast<DType>(code)) == name) return static_cast<DType>(code);
+  }
+  refuse("ONNX has no element type for NumPy's " + name);
+}
+
+/// The array's own memory, if a Tensor can describe it.
+std::optional<Tensor> borrow(PyArrayObject* array, DType dtype) {
+  if (dtype == DType::String || !PyArray_ISBEHAVED_RO(array)) return std::nullopt;
+  const int rank = PyArray_NDIM(array);
+  Shape strides;
+  for (int axis = 0; axis < rank && !PyArray_IS_C_CONTIGUOUS(array); ++axis) {
+    const npy_intp bytes = PyArray_STRIDE(array, axis);
+    if (bytes <= 0 || bytes % PyArray_ITEMSIZE(array) != 0) return std::nullopt;
+    strides.push_back(bytes / PyArray_ITEMSIZE(array));
+  }
+  return Tensor(dtype, Shape(PyArray_DIMS(array), PyArray_DIMS(array) + rank), PyArray_DATA(array), nullptr,
+                std::move(strides));
+}
+
+/// A dense, aligned array in this machine's byte order.
+nb::object plain_array(nb::handle object, DType dtype) {
+  return checked(PyArray_FromAny(object.ptr(), new_descr(dtype), 0, 0,
+                                 NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST, nullptr));
+}
+
+Tensor tensor_of_array(nb::handle array, Lenders& lenders) {
+  const DType dtype = dtype_of_descr(PyArray_DESCR(as_array(array)));
+  if (auto tensor = borrow(as_array(array), dtype)) {
+    lenders.push_back(nb::borrow(array));
+    return std::move(*tensor);
+  }
+  lenders.push_back(plain_array(array, dtype));
+  PyArrayObject* plain = as_array(lenders.back());
+  if (dtype != DType::String) return *borrow(plain, dtype);
+  Tensor strings =
+      Tensor::empty(dtype, Shape(PyArray_DIMS(plain), PyArray_DIMS(plain) + PyArray_NDIM(plain)));
+  auto* const* item = static_cast<PyObject* const*>(PyArray_DATA(plain));
+  for (std::string& text : strings.span<std::string>()) text = from_text(*item++);
+  return strings;
+}
+
+/// Lists and plain numbers have no element type of their own, so they take `wanted` if that loses no
+/// fraction.
+Tensor to_tensor(nb::handle object, DType wanted, Lenders& lenders) {
+  if (PyArray_Check(object.ptr())) return tensor_of_array(object, lenders);
+  const bool untyped = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
+                       PyLong_Check(object.ptr()) || PyFloat_CheckExact(object.ptr());
+  nb::object array = checked(PyArray_FROM_O(object.ptr()));
+  PyArrayObject* natural = as_array(array);
+  if (!untyped && PyArray_ISOBJECT(natural) && PyArray_NDIM(natural) == 0) {
+    refuse("expected an array, got " + from_text(nb::inst_name(object)));
+  }
+  const bool fits = PyArray_SIZE(natural) == 0 || PyArray_ISBOOL(natural) ||
+                    (wanted == DType::String
+                         ? PyArray_ISSTRING(natural)
+                         : PyArray_ISINTEGER(natural) || (PyArray_ISFLOAT(natural) && is_float(wanted)));
+  if (untyped && wanted != DType::Undefined && fits) array = plain_array(object, wanted);
+  return tensor_of_array(array, lenders);
+}
+
+nb::object array_of_strings(const Tensor& tensor, const npy_intp* dims) {
+  nb::object array = checked(PyArray_SimpleNew(tensor.rank(), dims, NPY_OBJECT));
+  auto** item = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
+  for (const std::string& text : tensor.span<const std::string>()) {
+    Py_XDECREF(std::exchange(*item++, to_text(text).release().ptr()));
+  }
+  return array;
+}
+
+nb::object to_array(const Tensor& tensor) {
+  npy_intp dims[NPY_MAXDIMS];
+  std::copy(tensor.shape().begin(), tensor.shape().end(), dims);
+  if (tensor.dtype() == DType::String) return array_of_strings(tensor, dims);
+  nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, new_descr(tensor.dtype()), tensor.rank(),
+                                                  dims, nullptr, tensor.raw(), NPY_ARRAY_WRITEABLE, nullptr));
+  using Owner = std::shared_ptr<const Buffer>;
+  nb::capsule owner(new Owner(tensor.owner()), [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) < 0) throw nb::python_error();
+  return array;
+}
+
+nb::object to_list(const Tensor& tensor) { return checked(PyArray_ToList(as_array(to_array(tensor)))); }
+
+/// Makes dicts. The rows of a classifier's output have one set of keys, which is converted once.
+class MapWriter {
+ public:
+  nb::dict operator()(const Value& map) {
+    const Tensor& keys = map.keys();
+    if (!key_objects_ || keys.raw() != keys_->raw() || keys.size() != keys_->size()) {
+      key_objects_ = to_list(keys);
+      keys_ = &keys;
+    }
+    const bool floats = map.values().dtype() == DType::Float32;
+    const nb::object others = floats ? nb::object() : to_list(map.values());
+    nb::dict result;
+    for (int64_t i = 0; i < keys.size(); ++i) {
+      const nb::object value = floats ? nb::float_(static_cast<double>(map.values().data<float>()[i]))
+                                      : nb::borrow(PyList_GET_ITEM(others.ptr(), i));
+      result[nb::handle(PyList_GET_ITEM(key_objects_.ptr(), i))] = value;
+    }
+    return result;
+  }
+
+ private:
+  const Tensor* keys_ = nullptr;
+  nb::object key_objects_;
+};
+
+nb::list list_of_sequence(const Value& sequence) {
+  MapWriter write_map;
+  nb::list items;
+  for (const Value& item : sequence.items()) {
+    if (item.kind() == Value::Kind::Map) {
+      items.append(write_map(item));
+    } else {  // Sequences share their tensors, and arrays can be written.
+      items.append(to_object(item.is_tensor() ? item.tensor().clone() : item));
+    }
+  }
+  return items;
+}
+
+}  // namespace
+
+Value to_value(nb::handle object, const ValueType& type, Lenders& lenders) {
+  need_numpy();
+  if (PyArray_Check(object.ptr())) return tensor_of_array(object, lenders);
+  if (object.is_none()) return {};
+  if (nb::hasattr(object, "_contents")) return to_value(object.attr("_contents"), type, lenders);  // OrtValue
+  static const ValueType unknown;
+  const ValueType& element = type.element ? *type.element : unknown;
+  if (type.kind == Kind::Optional) return to_value(object, element, lenders);
+  if (PyDict_Check(object.ptr())) {
+    return Value::map(to_tensor(checked(PyDict_Keys(object.ptr())), type.dtype, lenders),
+                      to_tensor(checked(PyDict_Values(object.ptr())), element.dtype, lenders));
+  }
+  const bool is_list = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+  if (!is_list || (type.kind != Kind::Sequence && type.kind != Kind::Unknown)) {
+    return to_tensor(object, type.dtype, lenders);
+  }
+  std::vector<Value> items;
+  for (const nb::handle item : object) items.push_back(to_value(item, element, lenders));
+  return Value::sequence(std::move(items));
+}
+
+Tensor to_writable_tensor(nb::handle array, Lenders& lenders) {
+  need_numpy();
+  std::optional<Tensor> tensor;
+  if (PyArray_Check(array.ptr()) && PyArray_ISWRITEABLE(as_array(array))) {
+    tensor = borrow(as_array(array), dtype_of_descr(PyArray_DESCR(as_array(array))));
+  }
+  if (!tensor) refuse("a bound output must be a writable, aligned array of numbers with positive strides");
+  lenders.push_back(nb::borrow(array));
+  return *tensor;
+}
+
+nb::object to_object(const Value& value) {
+  need_numpy();
+  switch (value.kind()) {
+    case Value::Kind::Tensor: return to_array(value.tensor());
+    case Value::Kind::Sequence: return list_of_sequence(value);
+    case Value::Kind::Map: return MapWriter()(value);
+    default: return nb::none();
+  }
+}
+
+nb::object to_numpy_dtype(DType dtype) {
+  need_numpy();
+  for (const auto& [known, number] : kNumpyTypes) {
+    if (dtype == known) return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(number)));
+  }
+  const nb::object scalar = nb::module_::import_("ml_dtypes").attr(std::string(name_of(dtype)).c_str());
+  return nb::module_::import_("numpy").attr("dtype")(scalar);
+}
+
+DType from_numpy_dtype(nb::handle dtype) {
+  need_numpy();
+  const nb::object descr = nb::module_::import_("numpy").attr("dtype")(dtype);
+  return dtype_of_descr(reinterpret_cast<PyArray_Descr*>(descr.ptr()));
+}
+
+nb::object to_text(std::string_view bytes) {
+  return checked(
+      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "surrogateescape"));
+}
+
+std::string from_text(nb::handle text) {
+  const nb::object bytes =
+      PyBytes_Check(text.ptr())
+          ? nb::borrow(text)
+          : checked(PyUnicode_AsEncodedString(nb::str(text).ptr(), "utf-8", "surrogateescape"));
+  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+}
+
+}  // namespace tercel::python

@@ -1,0 +1,36 @@
+// Between Python's objects and Tercel's values. Everything here needs the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "tercel/tercel.h"
+
+namespace tercel::python {
+
+namespace nb = nanobind;
+
+/// The arrays that borrowed tensors point into.
+using Lenders = std::vector<nb::object>;
+
+/// `type` says whether a list is a sequence or a tensor, and gives plain Python numbers their element type.
+Value to_value(nb::handle object, const ValueType& type, Lenders& lenders);
+/// A tensor on the very memory of an array, for a run to fill.
+Tensor to_writable_tensor(nb::handle array, Lenders& lenders);
+/// A tensor must be dense and own its memory, which the array then shares.
+nb::object to_object(const Value& value);
+
+nb::object to_numpy_dtype(DType dtype);
+/// Takes whatever numpy.dtype() does.
+DType from_numpy_dtype(nb::handle dtype);
+
+// Bytes that are not UTF-8 survive the trip there and back.
+nb::object to_text(std::string_view bytes);
+std::string from_text(nb::handle text);
+
+/// Owns the result of a call to Python's C API, or throws the error that it set.
+inline nb::object checked(PyObject* result) {
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
+}  // namespace tercel::python

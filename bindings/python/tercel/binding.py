@@ -1,0 +1,237 @@
+"""Values and bindings that let a run read and write the caller's own memory."""
+
+from __future__ import annotations
+
+import math
+
+from . import _tercel
+from .errors import InvalidArgument
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    import numpy as np
+    from numpy.typing import DTypeLike, NDArray
+
+    ElementType = DTypeLike | int
+
+
+def _require_cpu(device_type: str) -> None:
+    if device_type.lower() != "cpu":
+        raise InvalidArgument(f'this build has no memory on {device_type!r}; use "cpu"')
+
+
+def _dtype(element_type: ElementType) -> np.dtype[Any]:
+    """`element_type` is NumPy's type or ONNX's number."""
+    number = element_type if isinstance(element_type, int) else _tercel.onnx_type(element_type)
+    return _tercel.numpy_dtype(number)
+
+
+def _array_at(address: int, element_type: ElementType, shape: Sequence[int]) -> NDArray[Any]:
+    """An array on memory that the caller keeps alive."""
+    import ctypes
+
+    import numpy as np
+
+    dtype = _dtype(element_type)
+    if dtype.hasobject:
+        raise InvalidArgument("strings cannot be bound by address")
+    size = math.prod(shape) * dtype.itemsize
+    if size <= 0:
+        return np.empty(shape, dtype)
+    if not address:
+        raise InvalidArgument("buffer_ptr is null")
+    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address))
+
+
+def _type_name(contents: Any) -> str:
+    import numpy as np
+
+    names = _tercel.onnx_type_names()
+    if isinstance(contents, list):
+        return f"seq({_type_name(contents[0]) if contents else 'unknown'})"
+    if isinstance(contents, dict):
+        key, value = next(iter(contents.items()), (0, 0.0))
+        element = np.float32(value) if isinstance(value, float) else value
+        return f"map({names[_tercel.onnx_type(type(key))]},{_type_name(element)})"
+    return f"tensor({names[_tercel.onnx_type(np.asarray(contents).dtype)]})"
+
+
+class OrtValue:
+    """An input or output. A tensor shares its memory with the array that it came from, and with numpy()."""
+
+    def __init__(self, contents: Any) -> None:
+        self._contents = contents
+
+    @classmethod
+    def ortvalue_from_numpy(
+        cls, numpy_obj: NDArray[Any], device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
+        import numpy as np
+
+        _require_cpu(device_type)
+        return cls(np.asarray(numpy_obj, order="C"))
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: NDArray[Any], onnx_element_type: int) -> OrtValue:
+        """Reads the bits of `data` as another type of the same size, such as uint16 as bfloat16."""
+        dtype = _dtype(onnx_element_type)
+        if dtype.itemsize != data.itemsize:
+            raise InvalidArgument(f"{data.dtype} cannot be read as {dtype}, which has another size")
+        return cls.ortvalue_from_numpy(data.view(dtype))
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls,
+        shape: Sequence[int],
+        element_type: ElementType,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        import numpy as np
+
+        return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
+
+    @classmethod
+    def from_dlpack(cls, data: Any) -> OrtValue:
+        import numpy as np
+
+        return cls(np.from_dlpack(data))
+
+    def numpy(self) -> NDArray[Any]:
+        if not self.is_tensor():
+            raise InvalidArgument("this OrtValue holds no tensor")
+        array: NDArray[Any] = self._contents
+        return array
+
+    def update_inplace(self, data: NDArray[Any] | OrtValue) -> None:
+        target, source = self.numpy(), data.numpy() if isinstance(data, OrtValue) else data
+        if source.dtype != target.dtype or source.size != target.size:
+            raise InvalidArgument(
+                f"cannot fill {target.dtype}{target.shape} from {source.dtype}{source.shape}"
+            )
+        target[...] = source.reshape(target.shape)
+
+    def has_value(self) -> bool:
+        return self._contents is not None
+
+    def is_tensor(self) -> bool:
+        return not isinstance(self._contents, list | dict | None)
+
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self._contents, list) and not any(isinstance(item, dict) for item in self._contents)
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def data_type(self) -> str:
+        return _type_name(self._contents)
+
+    def element_type(self) -> int:
+        return _tercel.onnx_type(self.numpy().dtype)
+
+    def shape(self) -> list[int]:
+        return list(self.numpy().shape)
+
+    def tensor_size_in_bytes(self) -> int:
+        return self.numpy().nbytes
+
+    def data_ptr(self) -> int:
+        return self.numpy().ctypes.data
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return self.numpy().astype(self.numpy().dtype if dtype is None else dtype, copy=bool(copy))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.numpy().__dlpack_device__()
+
+
+class IOBinding:
+    """Inputs and outputs for run_with_iobinding(). An output may be the memory of an input."""
+
+    def __init__(self, session: _tercel.Session) -> None:
+        self._input_names = {i.name for i in session.get_inputs() + session.get_overridable_initializers()}
+        self._output_names = {o.name for o in session.get_outputs()}
+        self._inputs: dict[str, Any] = {}
+        self._targets: dict[str, NDArray[Any] | None] = {}
+        self._results: dict[str, Any] = {}
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        if name not in self._input_names:
+            raise InvalidArgument(f'the model has no input "{name}"; it has {sorted(self._input_names)}')
+        self._inputs[name] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self.bind_cpu_input(name, ortvalue._contents)
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: ElementType,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        _require_cpu(device_type)
+        self.bind_cpu_input(name, _array_at(buffer_ptr, element_type, shape))
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: ElementType | None = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """With no `buffer_ptr`, each run allocates the output anew."""
+        _require_cpu(device_type)
+        if buffer_ptr is None:
+            self._bind_target(name, None)
+        elif element_type is None or shape is None:
+            raise InvalidArgument("element_type and shape must be given with buffer_ptr")
+        else:
+            self._bind_target(name, _array_at(buffer_ptr, element_type, shape))
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._bind_target(name, ortvalue.numpy())
+
+    def _bind_target(self, name: str, array: NDArray[Any] | None) -> None:
+        if name not in self._output_names:
+            raise InvalidArgument(f'the model has no output "{name}"; it has {sorted(self._output_names)}')
+        self._targets[name] = self._results[name] = array
+
+    def _run(self, session: _tercel.Session, run_options: _tercel.RunOptions | None) -> None:
+        if not self._targets:
+            raise InvalidArgument("no output is bound")
+        results = session._run_bound(self._inputs, self._targets, run_options)
+        self._results = dict(zip(self._targets, results, strict=True))
+
+    def get_outputs(self) -> list[OrtValue]:
+        """In the order that they were bound."""
+        return [OrtValue(result) for result in self._results.values()]
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return [None if result is None else result.copy() for result in self._results.values()]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._targets.clear()
+        self._results.clear()
+
+    def synchronize_inputs(self) -> None:
+        """Memory on the CPU is always in step."""
+
+    synchronize_outputs = synchronize_inputs

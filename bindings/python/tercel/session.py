@@ -1,0 +1,120 @@
+"""Loading and running a model."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+
+from . import _tercel
+from .binding import IOBinding, OrtValue
+from .environment import CPU_PROVIDER, get_available_providers
+from .options import RunOptions, SessionOptions
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any
+
+    Providers = Sequence[str | tuple[str, dict[Any, Any]]]
+
+
+class InferenceSession(_tercel.Session):
+    """A loaded model. Any number of threads may call run() at once."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[dict[Any, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__()
+        source: str | bytes
+        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+            source = bytes(path_or_bytes)
+        elif isinstance(path_or_bytes, str | os.PathLike):
+            source = os.fsdecode(path_or_bytes)
+        else:
+            raise TypeError(f"expected a path or a model's bytes, not {type(path_or_bytes).__name__}")
+        self._model_path = source if isinstance(source, str) else None
+        self._model_bytes = source if isinstance(source, bytes) else None
+        self._source = os.path.abspath(source) if isinstance(source, str) else source
+        # The snapshot also keeps custom operators alive: the extension holds no reference to them.
+        self._loaded_options = (sess_options or SessionOptions())._copy()
+        self._sess_options = sess_options or SessionOptions()
+        InferenceSession.set_providers(self, providers, provider_options)
+        self._load(source, self._loaded_options._settings())
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on a new thread, which calls callback(outputs, user_data, error); error is "" or text."""
+        names, feeds = output_names and output_names[:], dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, message = self.run(names, feeds, run_options), ""
+            except Exception as error:
+                outputs, message = [], str(error) or repr(error)
+            callback(outputs, user_data, message)
+
+        threading.Thread(target=work, name="tercel.run_async").start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(self, run_options)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return self._providers
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return self._provider_options
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[dict[Any, Any]] | None = None
+    ) -> None:
+        """A provider that this build lacks warns, and the CPU takes its place."""
+        for provider in [providers] if isinstance(providers, str) else providers or []:
+            name = provider if isinstance(provider, str) else provider[0]
+            if name not in get_available_providers():
+                warnings.warn(f"the provider {name!r} is not available; running on the CPU", stacklevel=3)
+        self._providers = [CPU_PROVIDER]
+        self._provider_options: dict[str, dict[str, str]] = {CPU_PROVIDER: {}}
+
+    def disable_fallback(self) -> None:
+        """Does nothing: a run that fails is never tried again on another provider."""
+
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """No trace file is written, so this names none; see profile()."""
+        return ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A session from a path is pickled as that path, and one from bytes with its bytes."""
+        return dict(self.__dict__)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _tercel.Session.__init__(self)
+        self.__dict__.update(state)
+        self._load(self._source, self._loaded_options._settings())

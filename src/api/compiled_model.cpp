@@ -1,0 +1,153 @@
+#include "api/compiled_model.h"
+
+#include <numeric>
+
+#include "api/value_type.h"
+#include "passes/passes.h"
+#include "providers/cpu/cpu_provider.h"
+#include "tercel/system.h"
+
+namespace tercel {
+namespace {
+
+/// Before this, every initializer had to be listed as an input, so being listed means nothing.
+constexpr int64_t kFirstIrWithDefaults = 4;
+
+void visit_graphs(Graph& graph, FunctionRef<void(Graph&)> visit) {
+  visit(graph);
+  for (const Node& node : graph.nodes()) {
+    for (Graph* subgraph : node.subgraphs()) visit_graphs(*subgraph, visit);
+  }
+}
+
+void visit_graphs(Model& model, FunctionRef<void(Graph&)> visit) {
+  visit_graphs(model.graph, visit);
+  for (Function& function : model.functions) visit_graphs(function.body, visit);
+}
+
+/// Copies weights out of the mapped file, which may change before they are needed again.
+void own_weights(Graph& graph) {
+  const auto own = [](Tensor& tensor) {
+    if (tensor.owner() && tensor.owner()->is_mapped()) tensor = tensor.clone();
+  };
+  for (Edge& edge : graph.edges()) {
+    if (edge.constant) own(*edge.constant);
+  }
+  for (Node& node : graph.nodes()) {
+    for (Attribute& attribute : node.attributes.items()) {
+      if (auto* tensor = std::get_if<Tensor>(&attribute.data)) own(*tensor);
+    }
+  }
+}
+
+/// As much of a model as running it needs.
+Model clone(const Model& model) {
+  Model copy{.ir_version = model.ir_version, .opsets = model.opsets, .graph = model.graph.clone()};
+  for (const Function& function : model.functions) {
+    copy.functions.push_back({function.name, function.domain, function.overload, function.body.clone(),
+                              function.attribute_names, function.defaults, function.opsets});
+  }
+  return copy;
+}
+
+ModelMetadata metadata_of(const Model& model) {
+  ModelMetadata metadata{model.producer_name, model.producer_version, model.domain,        model.doc_string,
+                         model.graph.name,    model.graph_doc_string, model.model_version, model.ir_version};
+  for (const OpsetImport& opset : model.opsets) metadata.opsets[opset.domain] = opset.version;
+  for (const auto& [key, value] : model.metadata) metadata.custom[key] = value;
+  return metadata;
+}
+
+void fix_sizes(Type& type, const std::map<std::string, int64_t>& sizes) {
+  if (!type.shape) return;
+  for (Dim& dim : *type.shape) {
+    const auto fixed = sizes.find(dim.name());
+    if (fixed == sizes.end() || fixed->first.empty()) continue;
+    TERCEL_CHECK(fixed->second >= 0, "the size \"{}\" cannot be fixed at {}", fixed->first, fixed->second);
+    dim = fixed->second;
+  }
+}
+
+/// What the model declares, with what it leaves open taken from inference.
+ValueType merge(const Type& declared, const Type& inferred) {
+  ValueType type = to_value_type(declared.kind == Type::Kind::Unknown ? inferred : declared);
+  if (!declared.is_tensor() || !inferred.is_tensor()) return type;
+  if (type.dtype == DType::Undefined) type.dtype = inferred.dtype;
+  if (!type.shape) type.shape = to_value_type(inferred).shape;
+  if (!inferred.shape || type.shape->size() != inferred.shape->size()) return type;
+  for (int axis = 0; axis < inferred.rank(); ++axis) {
+    if (const Dim& dim = (*inferred.shape)[axis]; dim.is_known()) (*type.shape)[axis] = {dim.value()};
+  }
+  return type;
+}
+
+ProgramOptions program_options(const SessionOptions& options) {
+  const std::vector<std::string> available = available_providers();
+  for (const std::string& name : options.providers) {
+    TERCEL_CHECK(std::count(available.begin(), available.end(), name), ErrorCode::Unsupported,
+                 "there is no provider \"{}\"; this build has: {}", name, join(available));
+  }
+  ProgramOptions result{.keep_weights_mapped = options.keep_weights_mapped};
+  if (options.optimization == Optimization::Off) return result;
+  result.providers.push_back(make_cpu_provider({.fast_precision = options.precision == Precision::Fast}));
+  return result;
+}
+
+}  // namespace
+
+CompiledModel::CompiledModel(Model model, const SessionOptions& options)
+    : metadata(metadata_of(model)),
+      custom_(options.custom_operators),
+      optimizes_(options.optimization != Optimization::Off),
+      program_options_(program_options(options)) {
+  visit_graphs(model, [&](Graph& graph) { custom_.note_declared_types(graph); });
+
+  std::vector<Edge*> edges, defaults;
+  for (Edge* edge : model.graph.inputs()) (edge->constant ? defaults : edges).push_back(edge);
+  required_inputs = edges.size();
+  edges.insert(edges.end(), defaults.begin(), defaults.end());
+  model.graph.set_inputs(edges);
+  if (model.ir_version < kFirstIrWithDefaults) edges.resize(required_inputs);
+  for (Edge* edge : edges) {
+    fix_sizes(edge->type, options.fixed_sizes);
+    inputs.push_back({edge->name, to_value_type(edge->type)});
+  }
+  if (inputs.size() > required_inputs) {
+    if (!options.keep_weights_mapped) visit_graphs(model, &own_weights);
+    source_ = clone(model);
+  }
+
+  std::vector<size_t> fed(required_inputs);
+  std::iota(fed.begin(), fed.end(), 0);
+  const std::vector<Graph::Declaration> declared = model.graph.declared_outputs;
+  Graph graph = prepare(std::move(model), fed);
+  for (size_t i = 0; i < declared.size(); ++i) {
+    outputs.push_back({declared[i].name, merge(declared[i].type, graph.outputs()[i]->type)});
+  }
+  program_ = std::make_unique<Program>(std::move(graph), program_options_);
+}
+
+const Program& CompiledModel::program(const std::vector<size_t>& fed) const {
+  if (fed.size() == required_inputs) return *program_;
+  const std::lock_guard lock(variants_mutex_);
+  std::unique_ptr<Program>& variant = variants_[fed];
+  if (!variant) variant = std::make_unique<Program>(prepare(clone(*source_), fed), program_options_);
+  return *variant;
+}
+
+Graph CompiledModel::prepare(Model model, const std::vector<size_t>& fed) const {
+  std::vector<Edge*> edges;
+  for (const size_t index : fed) {
+    edges.push_back(model.graph.inputs()[index]);
+    edges.back()->constant.reset();
+  }
+  for (Edge* edge : model.graph.inputs()) {
+    if (edge->constant) edge->type = Type::of(*edge->constant);
+  }
+  model.graph.set_inputs(std::move(edges));
+  Graph graph = import_graph(std::move(model), custom_.definitions());
+  if (optimizes_) optimize(graph);
+  return graph;
+}
+
+}  // namespace tercel

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <mutex>
+
+#include "api/custom_operators.h"
+#include "runtime/program.h"
+#include "tercel/session.h"
+
+namespace tercel {
+
+/// A model's interface and its programs: one with every default as a constant, and one for each set of
+/// defaults that runs have overridden.
+class CompiledModel {
+ public:
+  CompiledModel(Model model, const SessionOptions& options);
+
+  /// The required inputs, then the overridable ones.
+  std::vector<ValueInfo> inputs;
+  size_t required_inputs = 0;
+  std::vector<ValueInfo> outputs;
+  ModelMetadata metadata;
+
+  const Program& program() const { return *program_; }
+  /// The program whose inputs are these entries of `inputs`, in ascending order.
+  const Program& program(const std::vector<size_t>& fed) const;
+
+ private:
+  /// Makes constants of the inputs beyond `fed`, and optimizes.
+  Graph prepare(Model model, const std::vector<size_t>& fed) const;
+
+  CustomOperators custom_;
+  bool optimizes_;
+  ProgramOptions program_options_;
+  std::unique_ptr<Program> program_;
+  /// Kept only if there are defaults to override.
+  std::optional<Model> source_;
+  mutable std::mutex variants_mutex_;
+  mutable std::map<std::vector<size_t>, std::unique_ptr<Program>> variants_;
+};
+
+}  // namespace tercel
