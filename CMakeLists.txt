@@ -3,6 +3,7 @@ include(cmake/Toolchain.cmake)
 project(tercel VERSION 0.1.0 LANGUAGES CXX)
 
 option(TERCEL_CLI "Build the tercel command" ON)
+option(TERCEL_NPZ "Read and write NumPy's .npz files, through minizip" ${TERCEL_CLI})
 option(TERCEL_PYTHON "Build the Python package" OFF)
 option(TERCEL_TESTS "Build the C++ tests" OFF)
 
@@ -20,6 +21,10 @@ tercel_layer(api USES format cpu)
 
 target_link_libraries(tercel_core PUBLIC Threads::Threads tercel::fmt)
 target_link_libraries(tercel_format PRIVATE tercel::protozero)
+if(TERCEL_NPZ)
+  target_link_libraries(tercel_format PRIVATE tercel::minizip)
+  set_source_files_properties(src/format/npz.cpp PROPERTIES COMPILE_DEFINITIONS TERCEL_NPZ)
+endif()
 set_source_files_properties(src/api/system.cpp PROPERTIES COMPILE_DEFINITIONS TERCEL_VERSION="${PROJECT_VERSION}")
 include(cmake/Operators.cmake)
 include(cmake/Library.cmake)

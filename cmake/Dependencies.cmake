@@ -28,6 +28,33 @@ if(TERCEL_CLI)
   tercel_find_headers(json nlohmann/json.hpp nlohmann/json v3.11.2)
 endif()
 
+# Linked statically, so that a wheel needs nothing from the system.
+if(TERCEL_NPZ)
+  find_path(TERCEL_MINIZIP_INCLUDE minizip/unzip.h)
+  find_library(TERCEL_MINIZIP libminizip.a)
+  find_library(TERCEL_ZLIB libz.a)
+  add_library(tercel::minizip INTERFACE IMPORTED GLOBAL)
+  if(TERCEL_MINIZIP_INCLUDE AND TERCEL_MINIZIP AND TERCEL_ZLIB)
+    target_include_directories(tercel::minizip INTERFACE ${TERCEL_MINIZIP_INCLUDE}/minizip)
+    target_link_libraries(tercel::minizip INTERFACE ${TERCEL_MINIZIP} ${TERCEL_ZLIB})
+    if(NOT APPLE)  # A system's archives fit in a shared library only if it does not export their symbols.
+      target_link_options(tercel::minizip INTERFACE LINKER:--exclude-libs,libminizip.a:libz.a)
+    endif()
+  else()
+    enable_language(C)
+    FetchContent_Declare(zlib
+      GIT_REPOSITORY https://github.com/madler/zlib.git GIT_TAG v1.3.1 GIT_SHALLOW ON SOURCE_SUBDIR no-build)
+    FetchContent_MakeAvailable(zlib)
+    set(sources adler32 crc32 deflate inffast inflate inftrees trees zutil
+      contrib/minizip/ioapi contrib/minizip/unzip contrib/minizip/zip)
+    list(TRANSFORM sources REPLACE "(.+)" "${zlib_SOURCE_DIR}/\\1.c")
+    add_library(tercel_minizip STATIC ${sources})
+    set_target_properties(tercel_minizip PROPERTIES C_VISIBILITY_PRESET hidden)
+    target_include_directories(tercel_minizip SYSTEM PUBLIC ${zlib_SOURCE_DIR} ${zlib_SOURCE_DIR}/contrib/minizip)
+    target_link_libraries(tercel::minizip INTERFACE tercel_minizip)
+  endif()
+endif()
+
 if(TERCEL_TESTS)
   find_package(GTest QUIET)
   if(NOT GTest_FOUND)

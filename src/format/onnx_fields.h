@@ -1,4 +1,4 @@
-// The field numbers of onnx.proto's messages.
+// The field numbers of the messages in onnx.proto and onnx-data.proto.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,9 @@ struct Tensor { enum : uint8_t {
   Dims = 1, DataType, Segment, Floats, Int32s, Strings, Int64s, Name, Raw, Doubles, UInt64s, ExternalData = 13,
   Location }; };
 struct SparseTensor { enum : uint8_t { Values = 1, Indices, Dims }; };
+/// Of a SequenceProto and an OptionalProto. The field that holds an element is 2 more than its Kind.
+struct Container { enum : uint8_t { Name = 1, Kind, Tensor, SparseTensor, Sequence, Map, Optional }; };
+struct Map { enum : uint8_t { Name = 1, KeyType, Keys, StringKeys, Values }; };
 // clang-format on
 
 /// The field that holds an attribute's value, for each AttributeProto.AttributeType.

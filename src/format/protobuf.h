@@ -9,6 +9,9 @@
 
 namespace tercel {
 
+/// A tensor up to this size is copied rather than pointed at.
+inline constexpr size_t kLargestCopiedBytes = 4096;
+
 /// Bytes that are not the protobuf message that they should be.
 struct Malformed : Error {
   explicit Malformed(bool ends_early)

@@ -12,7 +12,6 @@ namespace {
 
 using F = proto::Tensor;
 constexpr ErrorCode kInvalid = ErrorCode::InvalidModel;
-constexpr size_t kLargestCopiedBytes = 4096;
 /// A few bytes of file can describe a sparse tensor of any size.
 constexpr int64_t kMostDensifiedBytes = int64_t{2} << 30;
 

@@ -1,0 +1,54 @@
+// What a subcommand is. Only main.cpp includes the option parser, which is slow to compile.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace CLI {
+class App;
+}
+
+namespace tercel::cli {
+
+/// Declares a subcommand's arguments. `names` is like "-o,--out"; a name with no dash is positional.
+class Arguments {
+ public:
+  explicit Arguments(CLI::App& app) : app_(app) {}
+
+  void required(const std::string& names, std::string& value, const std::string& meta,
+                const std::string& help);
+  void text(const std::string& names, std::string& value, const std::string& meta, const std::string& help);
+  /// May be given several times.
+  void list(const std::string& names, std::vector<std::string>& values, const std::string& meta,
+            const std::string& help);
+  void choice(const std::string& names, std::string& value, const std::vector<std::string>& choices,
+              const std::string& help);
+  // Neither may be negative.
+  void number(const std::string& names, int& value, const std::string& help);
+  void number(const std::string& names, double& value, const std::string& help);
+  void flag(const std::string& names, bool& value, const std::string& help);
+
+ private:
+  CLI::App& app_;
+};
+
+class Command {
+ public:
+  struct About {
+    std::string name, summary;
+    std::vector<std::string> examples;
+  };
+
+  virtual ~Command() = default;
+  virtual About about() const = 0;
+  virtual void declare(Arguments& arguments) = 0;
+  /// Returns the exit code. An Error that it throws is printed, and chooses the code.
+  virtual int run() = 0;
+};
+
+std::unique_ptr<Command> run_command();
+std::unique_ptr<Command> bench_command();
+std::unique_ptr<Command> profile_command();
+
+}  // namespace tercel::cli

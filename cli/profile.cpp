@@ -1,0 +1,188 @@
+#include <nlohmann/json.hpp>
+
+#include "options.h"
+#include "report.h"
+#include "tercel/system.h"
+#include "tercel/tensor_file.h"
+
+namespace tercel::cli {
+namespace {
+
+/// The work of one step, or of several.
+struct Cost {
+  int steps = 0;
+  double nanoseconds = 0, operations = 0, bytes = 0;
+
+  Cost& add(const StepProfile& step) {
+    ++steps;
+    nanoseconds += static_cast<double>(step.nanoseconds);
+    operations += step.operations;
+    bytes += step.bytes;
+    return *this;
+  }
+  double gflops() const { return operations / std::max(nanoseconds, 1.0); }
+  double gigabytes_per_second() const { return bytes / std::max(nanoseconds, 1.0); }
+};
+
+class Report {
+ public:
+  Report(const Timing& timing, const Peaks& peaks) : timing_(timing), peaks_(peaks) {
+    std::map<std::string, Cost> by_kernel;
+    for (const StepProfile& step : timing.steps) {
+      by_kernel[step.kernel].add(step);
+      total_.add(step);
+    }
+    kernels_.assign(by_kernel.begin(), by_kernel.end());
+    std::sort(kernels_.begin(), kernels_.end(),
+              [](auto& a, auto& b) { return a.second.nanoseconds > b.second.nanoseconds; });
+  }
+
+  void print(bool with_steps) const {
+    Table steps("rrrrrrrlll");
+    steps.add(heading("step", {"kernel", "output", "nodes"}));
+    for (size_t i = 0; with_steps && i < timing_.steps.size(); ++i) {
+      const StepProfile& step = timing_.steps[i];
+      steps.add(row(i, Cost().add(step), {step.kernel, step.output, brief(step.origins)}));
+    }
+    if (with_steps)
+      steps.print(fmt::format("Steps in order, each the median of {} runs", timing_.nanoseconds.size()));
+
+    Table kernels("rrrrrrrl");
+    kernels.add(heading("steps", {"kernel"}));
+    for (const auto& [kernel, cost] : kernels_) kernels.add(row(cost.steps, cost, {kernel}));
+    kernels.add(row(total_.steps, total_, {"total"}));
+    kernels.print("By kernel");
+    fmt::print("\nPeaks measured here: {:.0f} GFLOP/s in float32, {:.1f} GB/s from main memory.\n",
+               peaks_.gflops, peaks_.gigabytes_per_second);
+  }
+
+  Json to_json() const {
+    Json report = {{"isa", isa()},
+                   {"runs", timing_.nanoseconds.size()},
+                   {"peak_gflops", peaks_.gflops},
+                   {"peak_gigabytes_per_second", peaks_.gigabytes_per_second},
+                   {"total", describe({}, total_)},
+                   {"kernels", Json::array()},
+                   {"steps", Json::array()}};
+    for (const auto& [kernel, cost] : kernels_) {
+      report["kernels"].push_back(describe({{"kernel", kernel}, {"steps", cost.steps}}, cost));
+    }
+    for (const StepProfile& step : timing_.steps) report["steps"].push_back(describe(step));
+    return report;
+  }
+
+  /// Chrome's trace event format, which counts in microseconds.
+  Json to_trace() const {
+    Json events = Json::array();
+    for (const StepProfile& step : timing_.steps) {
+      events.push_back({{"name", step.kernel},
+                        {"ph", "X"},
+                        {"pid", 1},
+                        {"tid", 1},
+                        {"ts", static_cast<double>(step.start_nanoseconds) / 1e3},
+                        {"dur", static_cast<double>(step.nanoseconds) / 1e3},
+                        {"args", describe(step)}});
+    }
+    return {{"traceEvents", events}};
+  }
+
+ private:
+  using Row = std::vector<std::string>;
+
+  /// The share of whichever peak the work comes nearer to, and that peak's name.
+  std::pair<double, std::string> share_of_peak(const Cost& cost) const {
+    const double compute = cost.gflops() / peaks_.gflops;
+    const double memory = cost.gigabytes_per_second() / peaks_.gigabytes_per_second;
+    // Only products count operations, and their operands mostly come from a cache, so memory bounds them only
+    // where they do few operations a byte.
+    constexpr double kOperationsPerByte = 4;
+    if (compute > memory || cost.operations > kOperationsPerByte * cost.bytes) return {compute, "compute"};
+    return {memory, "memory"};
+  }
+
+  static Row heading(const std::string& first, const Row& last) {
+    Row cells = {first, "us", "time", "GFLOP/s", "GB/s", "of peak", ""};
+    cells.insert(cells.end(), last.begin(), last.end());
+    return cells;
+  }
+
+  Row row(size_t first, const Cost& cost, const Row& last) const {
+    const auto [share, bound] = share_of_peak(cost);
+    Row cells = {std::to_string(first),
+                 fmt::format("{:.1f}", cost.nanoseconds / 1e3),
+                 fmt::format("{:.1f}%", 100 * cost.nanoseconds / std::max(total_.nanoseconds, 1.0)),
+                 cost.operations > 0 ? fmt::format("{:.0f}", cost.gflops()) : "",
+                 fmt::format("{:.1f}", cost.gigabytes_per_second()),
+                 fmt::format("{:.0f}%", 100 * share),
+                 bound};
+    cells.insert(cells.end(), last.begin(), last.end());
+    return cells;
+  }
+
+  static std::string brief(const std::vector<std::string>& names) {
+    constexpr size_t kShown = 3;
+    const std::string shown =
+        fmt::format("{}", fmt::join(std::span(names).first(std::min(names.size(), kShown)), " "));
+    return names.size() > kShown ? fmt::format("{} and {} more", shown, names.size() - kShown) : shown;
+  }
+
+  Json describe(Json fields, const Cost& cost) const {
+    const auto [share, bound] = share_of_peak(cost);
+    fields["ms"] = cost.nanoseconds / 1e6;
+    fields["operations"] = cost.operations;
+    fields["bytes"] = cost.bytes;
+    fields["bound"] = bound;
+    fields["share_of_peak"] = share;
+    return fields;
+  }
+
+  Json describe(const StepProfile& step) const {
+    return describe({{"kernel", step.kernel}, {"output", step.output}, {"nodes", step.origins}},
+                    Cost().add(step));
+  }
+
+  const Timing& timing_;
+  Peaks peaks_;
+  Cost total_;
+  std::vector<std::pair<std::string, Cost>> kernels_;
+};
+
+class Profile final : public Command {
+ public:
+  About about() const override {
+    return {"profile",
+            "Show where a run's time goes, step by step and beside this machine's peaks",
+            {"tercel profile model.onnx --shape images=1,3,640,640 --threads 2",
+             "tercel profile model.onnx inputs.npz --trace trace.json"}};
+  }
+
+  void declare(Arguments& arguments) override {
+    measurement_.declare(arguments);
+    arguments.flag("--summary", summary_, "Print only the summary by kernel");
+    arguments.text("-o,--trace", trace_, "FILE", "Write a trace that Perfetto opens");
+  }
+
+  int run() override {
+    measurement_.take(/*with_steps=*/true);
+    const Report report(measurement_.timing, measure_peaks(measurement_.model.options.threads));
+    if (!trace_.empty()) write_file(trace_, to_text(report.to_trace(), -1));
+    if (measurement_.json) {
+      fmt::print("{}\n", to_text(report.to_json()));
+    } else {
+      measurement_.print_setup();
+      report.print(!summary_);
+    }
+    return 0;
+  }
+
+ private:
+  Measurement measurement_;
+  bool summary_ = false;
+  std::string trace_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> profile_command() { return std::make_unique<Profile>(); }
+
+}  // namespace tercel::cli
