@@ -1,0 +1,353 @@
+#include "ops/nn/resize.h"
+
+#include <numeric>
+
+#include "core/strided.h"
+#include "ops/nn/loops.h"
+#include "ops/reference.h"
+
+namespace tercel {
+namespace {
+
+enum class Transform : uint8_t {
+  HalfPixel,
+  Symmetric,
+  PyTorch,
+  AlignCorners,
+  Asymmetric,
+  Crop,
+  HalfPixelForNearest
+};
+enum class Rounding : uint8_t { PreferFloor, PreferCeil, Floor, Ceil, TowardsSamples };
+enum class Aspect : uint8_t { Stretch, NotLarger, NotSmaller };
+
+constexpr int kRoiInput = 1, kSizesInput = 3;
+constexpr double kLargestSize = 0x1p62;
+
+/// Upsample and the first Resize take only scales, and have no choice of coordinates.
+bool is_legacy(const Node& node) { return node.opset < 11 || node.is("Upsample"); }
+int scales_input(const Node& node) { return is_legacy(node) ? 1 : 2; }
+
+struct Options {
+  explicit Options(const Node& node) : mode(resize_mode(node)) {
+    if (is_legacy(node)) return;
+    const Attributes& attributes = node.attributes;
+    transform = static_cast<Transform>(
+        attributes.choice("coordinate_transformation_mode",
+                          {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                           "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"}));
+    rounding = static_cast<Rounding>(
+        attributes.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
+    aspect = static_cast<Aspect>(
+        attributes.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
+    antialias = attributes.flag("antialias");
+    exclude_outside = attributes.flag("exclude_outside");
+    cubic_a = attributes.number("cubic_coeff_a", -0.75F);
+  }
+
+  ResizeMode mode;
+  Transform transform = Transform::Asymmetric;
+  Rounding rounding = Rounding::TowardsSamples;
+  Aspect aspect = Aspect::Stretch;
+  bool antialias = false, exclude_outside = false;
+  double cubic_a = -0.75;
+};
+
+/// How one axis is stretched. Its scale is kept as the fraction `to / from`, so that ties come out exact.
+struct Stretch {
+  int64_t input, output;
+  double to = 1, from = 1;
+  bool is_given_scale = false;
+  double roi_begin = 0, roi_end = 1;
+};
+
+std::vector<int> resized_axes(const Node& node, int rank) {
+  std::vector<int> axes;
+  for (const int64_t given : node.attributes.integers("axes")) {
+    const int axis = normalize_axis(given, rank);
+    TERCEL_CHECK(std::ranges::count(axes, axis) == 0, ErrorCode::InvalidModel, "axis {} is listed twice",
+                 axis);
+    axes.push_back(axis);
+  }
+  if (!axes.empty()) return axes;
+  axes.resize(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+std::vector<float> scales_of(const Node& node, FunctionRef<Tensor(int)> argument) {
+  if (node.input(scales_input(node))) return to_vector<float>(argument(scales_input(node)));
+  if (!node.attributes.has("height_scale")) return node.attributes.numbers("scales");
+  return {1, 1, node.attributes.number("height_scale"), node.attributes.number("width_scale")};
+}
+
+Dim scaled_size(const Dim& size, float scale) {
+  TERCEL_CHECK(scale > 0 && scale < kLargestSize, "a scale must be positive and finite, but is {}", scale);
+  if (scale == std::floor(scale)) return size * static_cast<int64_t>(scale);
+  if (const double divisor = 1.0 / scale; divisor == std::floor(divisor) && divisor < kLargestSize) {
+    return floor_div(size, static_cast<int64_t>(divisor));
+  }
+  if (!size.is_known()) return Dim::unknown();
+  // In float32, so that 10 * 0.7 makes 7 although the stored scale is a little below 0.7.
+  const float scaled = static_cast<float>(size.value()) * scale;
+  TERCEL_CHECK(scaled < kLargestSize, "a size of {} cannot be scaled by {}", size, scale);
+  return static_cast<int64_t>(scaled);
+}
+
+void require_one_target(size_t scales, size_t sizes, size_t axes) {
+  TERCEL_CHECK(scales + sizes == axes && (scales == 0 || sizes == 0),
+               "expected either scales or sizes for {} axes, but got {} scales and {} sizes", axes, scales,
+               sizes);
+}
+
+/// Gives every resized axis the scale of the one that binds.
+void keep_aspect(std::vector<Stretch>& stretches, const std::vector<int>& axes, Aspect aspect) {
+  const auto is_smaller = [&](int a, int b) {
+    return stretches[a].to * stretches[b].from < stretches[b].to * stretches[a].from;
+  };
+  const Stretch binding =
+      stretches[aspect == Aspect::NotLarger ? *std::ranges::min_element(axes, is_smaller)
+                                            : *std::ranges::max_element(axes, is_smaller)];
+  for (const int axis : axes) {
+    const double size = std::floor(stretches[axis].input * binding.to / binding.from + 0.5);
+    TERCEL_CHECK(size < kLargestSize, "keeping the aspect ratio would give axis {} a size of {}", axis, size);
+    stretches[axis] = {stretches[axis].input, static_cast<int64_t>(size), binding.to, binding.from};
+  }
+}
+
+std::vector<Stretch> stretches_of(const Node& node, const Shape& input, const std::vector<float>& scales,
+                                  const Shape& sizes, Aspect aspect) {
+  const std::vector<int> axes = resized_axes(node, static_cast<int>(input.size()));
+  require_one_target(scales.size(), sizes.size(), axes.size());
+  std::vector<Stretch> stretches;
+  for (const int64_t size : input) stretches.push_back({size, size});
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t size = input[axes[i]];
+    if (sizes.empty()) {
+      stretches[axes[i]] = {size, scaled_size(size, scales[i]).value(), scales[i], 1, true};
+      continue;
+    }
+    TERCEL_CHECK(sizes[i] >= 0 && (size > 0 || sizes[i] == 0), "cannot resize {} to the sizes {}", input,
+                 sizes);
+    if (size > 0)
+      stretches[axes[i]] = {size, sizes[i], static_cast<double>(sizes[i]), static_cast<double>(size)};
+  }
+  if (!sizes.empty() && aspect != Aspect::Stretch) keep_aspect(stretches, axes, aspect);
+  return stretches;
+}
+
+/// Where output `x` falls in the input.
+double source_coordinate(const Options& options, const Stretch& axis, double x) {
+  const auto unscaled = [&](double position) {
+    const double exact = position * axis.from / axis.to;
+    // A scale such as 0.6 is stored inexactly; rounding to its precision puts ties back where they belong.
+    return axis.is_given_scale && options.mode == ResizeMode::Nearest ? static_cast<float>(exact) : exact;
+  };
+  const auto last_input = static_cast<double>(axis.input - 1),
+             last_output = static_cast<double>(axis.output - 1);
+  switch (options.transform) {
+    case Transform::HalfPixel: return unscaled(x + 0.5) - 0.5;
+    case Transform::Symmetric: return axis.input / 2.0 + unscaled(x + 0.5 - axis.output / 2.0) - 0.5;
+    case Transform::PyTorch: return axis.output > 1 ? unscaled(x + 0.5) - 0.5 : 0;
+    case Transform::AlignCorners: return axis.output > 1 ? x * last_input / last_output : 0;
+    case Transform::Asymmetric: return unscaled(x);
+    case Transform::HalfPixelForNearest: return unscaled(x + 0.5);
+    case Transform::Crop: break;
+  }
+  if (axis.output == 1) return (axis.roi_begin + axis.roi_end) / 2 * last_input;
+  return (axis.roi_begin * (last_output - x) + axis.roi_end * x) * last_input / last_output;
+}
+
+double nearest(Rounding rounding, double x, bool shrinks) {
+  switch (rounding) {
+    case Rounding::PreferFloor: return std::ceil(x - 0.5);
+    case Rounding::PreferCeil: return std::floor(x + 0.5);
+    case Rounding::Floor: return std::floor(x);
+    case Rounding::Ceil: return std::ceil(x);
+    case Rounding::TowardsSamples: break;
+  }
+  return shrinks ? std::ceil(x) : std::floor(x);
+}
+
+ResizeAxis table_of(const Options& options, const Stretch& axis) {
+  ResizeAxis table{.input = axis.input, .output = axis.output};
+  table.is_identity =
+      axis.input == axis.output && axis.to == axis.from && axis.roi_begin == 0 && axis.roi_end == 1;
+  if (table.is_identity || axis.output == 0) {
+    table.sources.resize(axis.output);
+    std::iota(table.sources.begin(), table.sources.end(), 0);
+    table.weights.assign(axis.output, 1);
+    return table;
+  }
+  const double squeeze = options.antialias ? std::min(1.0, axis.to / axis.from) : 1;
+  const bool is_linear = options.mode == ResizeMode::Linear;
+  if (options.mode != ResizeMode::Nearest)
+    table.taps = 2 * static_cast<int64_t>(std::ceil((is_linear ? 1 : 2) / squeeze));
+  table.sources.resize(checked_mul(axis.output, table.taps));
+  table.weights.assign(table.sources.size(), 1);
+  const auto last = static_cast<double>(axis.input - 1);
+  for (int64_t o = 0; o < axis.output; ++o) {
+    double x = source_coordinate(options, axis, static_cast<double>(o));
+    if (options.transform == Transform::Crop && !(x >= 0 && x <= last)) {
+      table.outside.push_back(o);
+      x = 0;
+    }
+    if (options.mode == ResizeMode::Nearest) {
+      table.sources[o] =
+          static_cast<int64_t>(std::clamp(nearest(options.rounding, x, axis.to < axis.from), 0.0, last));
+      continue;
+    }
+    const std::span weights(table.weights.data() + o * table.taps, table.taps);
+    const int64_t before = table.taps / 2 - 1;
+    for (int64_t t = 0; t < table.taps; ++t) {
+      const double position = std::floor(x) + static_cast<double>(t - before),
+                   distance = (position - x) * squeeze;
+      const double inside = std::clamp(position, 0.0, last);
+      table.sources[o * table.taps + t] = static_cast<int64_t>(inside);
+      weights[t] =
+          is_linear ? std::max(0.0, 1 - std::abs(distance)) : cubic_weight(distance, options.cubic_a);
+      if (options.exclude_outside && inside != position) weights[t] = 0;
+    }
+    const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
+    for (double& weight : weights) weight /= sum == 0 ? 1 : sum;
+  }
+  return table;
+}
+
+void infer_resize(InferContext& context) {
+  const Node& node = context.node;
+  const Options options(node);
+  const Dims& input = context.shape(0);
+  const std::vector<int> axes = resized_axes(node, context.rank(0));
+  Dims shape = input;
+  for (const int axis : axes) shape[axis] = context.actual ? Dim() : Dim::unknown();
+  context.set_shape(0, shape);
+
+  const auto sizes = context.has(kSizesInput) ? context.elements(kSizesInput) : Dims();
+  if (!sizes) return;
+  const std::vector<float> scales = scales_of(node, [&](int index) {
+    if (auto tensor = context.constant(index)) return *tensor;
+    if (sizes->empty()) throw InferContext::NotKnown{};
+    return Tensor::of(std::vector<float>());
+  });
+  require_one_target(scales.size(), sizes->size(), axes.size());
+  if (const auto known_input = to_shape(input), known_sizes = to_shape(*sizes); known_input && known_sizes) {
+    const auto stretches = stretches_of(node, *known_input, scales, *known_sizes, options.aspect);
+    for (const int axis : axes) shape[axis] = stretches[axis].output;
+  } else if (sizes->empty() || options.aspect == Aspect::Stretch) {
+    for (size_t i = 0; i < axes.size(); ++i)
+      shape[axes[i]] = sizes->empty() ? scaled_size(input[axes[i]], scales[i]) : (*sizes)[i];
+  }
+  context.set_shape(0, shape);
+}
+
+template <class T>
+void interpolate(const Tensor& from, const Tensor& to, int axis, const ResizeAxis& table) {
+  const int64_t outer = element_count(from.shape(), 0, axis),
+                inner = element_count(from.shape(), axis + 1, from.rank());
+  const int64_t taps = table.taps;
+  const std::vector<T> weights(table.weights.begin(), table.weights.end());
+  if (inner == 1) {
+    return parallel_items(outer, table.output * taps, [&](int64_t row) {
+      const T* x = from.data<T>() + row * table.input;
+      T* y = to.data<T>() + row * table.output;
+      for (int64_t o = 0; o < table.output; ++o) {
+        T sum = 0;
+        for (int64_t t = o * taps; t < (o + 1) * taps; ++t) sum += weights[t] * x[table.sources[t]];
+        y[o] = sum;
+      }
+    });
+  }
+  parallel_items(outer * table.output, inner * taps, [&](int64_t row) {
+    T* y = to.data<T>() + row * inner;
+    std::fill_n(y, inner, T{});
+    for (int64_t t = row % table.output * taps, end = t + taps; t < end; ++t) {
+      const T* x = from.data<T>() + (row / table.output * table.input + table.sources[t]) * inner;
+      const T weight = weights[t];
+      for (int64_t i = 0; i < inner; ++i) y[i] += weight * x[i];
+    }
+  });
+}
+
+/// Rounds float64 values to the nearest that the integer type holds.
+void round_for(DType dtype, const Tensor& values) {
+  const double limit = std::ldexp(1.0, bits_of(dtype) - (is_signed(dtype) ? 1 : 0));
+  const double lowest = is_signed(dtype) ? -limit : 0, highest = std::floor(std::nextafter(limit, 0));
+  for (double& value : values.span<double>()) value = std::clamp(std::nearbyint(value), lowest, highest);
+}
+
+void run_resize(RunContext& context) {
+  const Tensor& y = context.output();
+  Tensor current = context.input(0);
+  const auto tables =
+      resize_tables(context.node, current.shape(), [&](int index) { return context.input(index); });
+  // Shrinking first keeps the intermediate results small, and gives the last axis, which cannot be
+  // vectorized, the fewest rows.
+  std::vector<int> axes;
+  for (int axis = y.rank(); axis-- > 0;) {
+    if (!tables[axis].is_identity)
+      axes.insert(tables[axis].output < tables[axis].input ? axes.begin() : axes.end(), axis);
+  }
+  const bool blends = resize_mode(context.node) != ResizeMode::Nearest && !axes.empty();
+  if (blends && y.dtype() != DType::Float64)
+    current = cast(current, is_float(y.dtype()) ? DType::Float32 : DType::Float64);
+  for (const int axis : axes) {
+    if (!blends) {
+      current = evaluate("Gather", {current, Tensor::of(tables[axis].sources)}, {{"axis", int64_t{axis}}});
+      continue;
+    }
+    Shape shape = current.shape();
+    shape[axis] = tables[axis].output;
+    const Tensor next =
+        axis == axes.back() && current.dtype() == y.dtype() ? y : Tensor::empty(current.dtype(), shape);
+    dispatch<float, double>(next.dtype(),
+                            [&]<class T>(T) { interpolate<T>(current, next, axis, tables[axis]); });
+    current = next;
+  }
+  if (blends && is_integer(y.dtype())) round_for(y.dtype(), current);
+  if (current.raw() != y.raw()) current.dtype() == y.dtype() ? copy(current, y) : convert(current, y);
+  for (const int axis : axes) {
+    if (tables[axis].outside.empty()) continue;
+    const Tensor value = Tensor::scalar(context.attributes.number("extrapolation_value", 0));
+    const Tensor filler = y.dtype() == DType::String ? Tensor::empty(y.dtype(), {}) : cast(value, y.dtype());
+    for (const int64_t o : tables[axis].outside) copy(filler, narrow(y, axis, o, 1));
+  }
+}
+
+}  // namespace
+
+ResizeMode resize_mode(const Node& node) {
+  if (node.opset < 7 && node.attributes.text("mode", "") == "bilinear") return ResizeMode::Linear;
+  return static_cast<ResizeMode>(node.attributes.choice("mode", {"nearest", "linear", "cubic"}));
+}
+
+std::vector<ResizeAxis> resize_tables(const Node& node, const Shape& input,
+                                      FunctionRef<Tensor(int)> argument) {
+  const Options options(node);
+  const Shape sizes = node.input(kSizesInput) ? to_vector<int64_t>(argument(kSizesInput)) : Shape();
+  std::vector<Stretch> stretches =
+      stretches_of(node, input, scales_of(node, argument), sizes, options.aspect);
+  if (options.transform == Transform::Crop && node.input(kRoiInput)) {
+    const auto roi = to_vector<double>(argument(kRoiInput));
+    const std::vector<int> axes = resized_axes(node, static_cast<int>(input.size()));
+    TERCEL_CHECK(roi.empty() || roi.size() == 2 * axes.size(), "roi needs {} values, but has {}",
+                 2 * axes.size(), roi.size());
+    for (size_t i = 0; i < roi.size() / 2; ++i) {
+      stretches[axes[i]].roi_begin = roi[i];
+      stretches[axes[i]].roi_end = roi[i + axes.size()];
+    }
+  }
+  std::vector<ResizeAxis> tables;
+  for (const Stretch& stretch : stretches) tables.push_back(table_of(options, stretch));
+  return tables;
+}
+
+std::span<const OpDef> resize_operators() {
+  static const OpDef ops[] = {
+      {.name = "Resize", .since = 10, .inputs = {1, 4}, .infer = infer_resize, .run = run_resize},
+      {.name = "Upsample", .inputs = {1, 2}, .infer = infer_resize, .run = run_resize},
+  };
+  return ops;
+}
+
+}  // namespace tercel

@@ -1,0 +1,41 @@
+// Resize and Upsample, reduced to one table for each axis.
+#pragma once
+
+#include "ops/op.h"
+
+namespace tercel {
+
+/// Output `o` along this axis is the sum over t < taps of weights[o * taps + t] * input[sources[o * taps +
+/// t]].
+struct ResizeAxis {
+  int64_t input = 0;
+  int64_t output = 0;
+  /// 1 for nearest and for an axis that is left as it is; the weights are then all 1.
+  int64_t taps = 1;
+  /// All within the input.
+  Shape sources;
+  std::vector<double> weights;
+  /// The outputs that take the extrapolation value instead. Empty but for tf_crop_and_resize.
+  Shape outside;
+  /// Whether each output is the input at its own position.
+  bool is_identity = false;
+};
+
+enum class ResizeMode : uint8_t { Nearest, Linear, Cubic };
+
+ResizeMode resize_mode(const Node& node);
+
+/// The tables for every axis of an input that the node's shape rule has accepted. `argument(i)` gives the
+/// node's input i, and is asked only for those after the first that are present.
+std::vector<ResizeAxis> resize_tables(const Node& node, const Shape& input,
+                                      FunctionRef<Tensor(int)> argument);
+
+/// The weight of a sample at `distance` in Keys' cubic convolution with coefficient `a`.
+template <class T>
+T cubic_weight(T distance, T a) {
+  const T x = distance < 0 ? -distance : distance;
+  if (x <= 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+  return x < 2 ? ((x - 5) * x + 8) * x * a - 4 * a : 0;
+}
+
+}  // namespace tercel
