@@ -1,0 +1,36 @@
+#pragma once
+
+#include <complex>
+#include <memory>
+#include <vector>
+
+namespace tercel {
+
+/// Several complex signals side by side: sample i of signal s is at i * lanes + s.
+struct Signals {
+  Signals(int64_t length, int64_t lanes) : lanes(lanes), real(length * lanes), imaginary(length * lanes) {}
+
+  int64_t lanes;
+  std::vector<double> real, imaginary;
+};
+
+/// The forward discrete Fourier transform of one length, in O(n log n) whatever the length is.
+class Fft {
+ public:
+  explicit Fft(int64_t length);
+
+  void transform(Signals& signals) const;
+
+ private:
+  void transform_by_factors(Signals& signals) const;
+  void transform_by_chirp(Signals& signals) const;
+
+  int64_t length_;
+  std::vector<int64_t> radices_;
+  std::vector<std::complex<double>> roots_;
+  // A length with a large prime factor becomes a convolution of a power-of-two length (Bluestein's method).
+  std::unique_ptr<Fft> padded_;
+  std::vector<std::complex<double>> chirp_, filter_;
+};
+
+}  // namespace tercel
