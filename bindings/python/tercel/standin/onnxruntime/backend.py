@@ -1,0 +1,1 @@
+from tercel.backend import *

@@ -1,0 +1,9 @@
+"""The inner modules that programs import types and exceptions from. Here they are all one."""
+
+import sys
+
+from . import _pybind_state
+
+onnxruntime_pybind11_state = onnxruntime_inference_collection = _pybind_state
+for _name in ("onnxruntime_pybind11_state", "onnxruntime_inference_collection"):
+    sys.modules[f"{__name__}.{_name}"] = _pybind_state

@@ -1,0 +1,4 @@
+from tercel import *
+from tercel.errors import *
+
+Session = InferenceSession
