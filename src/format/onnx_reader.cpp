@@ -46,7 +46,7 @@ Versions versions_of(const std::vector<OpsetImport>& opsets) {
 /// What a graph and a function have in common, still undecoded.
 struct Body {
   Views nodes, initializers, sparse_initializers;
-  std::vector<ValueInfo> inputs, outputs;
+  std::vector<NamedType> inputs, outputs;
   std::vector<Field> value_infos;
 };
 
@@ -152,7 +152,7 @@ class ModelReader {
     for (const auto message : body.sparse_initializers) add_constant(scope, tensors_.read_sparse(message));
 
     std::vector<Edge*> inputs;
-    for (ValueInfo& info : body.inputs) {
+    for (NamedType& info : body.inputs) {
       Edge* edge = info.name.empty() ? graph.add_edge() : scope.define(info.name);
       // Before IR version 4 every initializer had to be listed, but a subgraph's are never passed in.
       if (depth > 0 && ir_version_ < 4 && edge->constant) continue;
@@ -165,7 +165,7 @@ class ModelReader {
     for (const auto message : body.nodes) read_node(message, scope, depth);
 
     std::vector<Edge*> outputs;
-    for (ValueInfo& info : body.outputs) {
+    for (NamedType& info : body.outputs) {
       TERCEL_CHECK(!info.name.empty(), kInvalid, "an output of the graph has no name");
       outputs.push_back(scope.use(info.name));
       graph.declared_outputs.push_back({std::string(info.name), std::move(info.type)});
@@ -173,7 +173,7 @@ class ModelReader {
     graph.set_outputs(std::move(outputs));
 
     for (const Field& field : body.value_infos) {
-      ValueInfo info = read_value_info(field.bytes());
+      NamedType info = read_value_info(field.bytes());
       Edge* edge = scope.find(info.name);
       if (edge && edge->type.kind == Type::Kind::Unknown) edge->type = std::move(info.type);
       if (edge && edge->producer && edge->output_count == 0) {

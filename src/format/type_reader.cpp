@@ -84,8 +84,8 @@ struct TypeReader {
 
 Type read_type(std::string_view message) { return TypeReader().type(message); }
 
-ValueInfo read_value_info(std::string_view message) {
-  ValueInfo info;
+NamedType read_value_info(std::string_view message) {
+  NamedType info;
   for_fields(message, [&](const Field& field) {
     if (field.tag == proto::ValueInfo::Name) {
       info.name = field.bytes();
