@@ -1,0 +1,91 @@
+#include "ops/control/stacking.h"
+
+#include <cstring>
+
+#include "core/strided.h"
+#include "ops/op.h"
+
+namespace tercel {
+
+Tensor slice_at(const Tensor& tensor, int axis, int64_t index) {
+  Shape shape = tensor.shape();
+  Shape strides = tensor.strides();
+  shape.erase(shape.begin() + axis);
+  strides.erase(strides.begin() + axis);
+  return tensor.view(std::move(shape), std::move(strides), index * tensor.stride(axis));
+}
+
+Tensor join_tensors(std::span<const Value> items, int64_t axis, bool is_new_axis) {
+  const Tensor& first = items[0].tensor();
+  const int along = normalize_axis(axis, first.rank() + is_new_axis);
+  int64_t length = 0;
+  for (const Value& item : items) {
+    const Tensor& tensor = item.tensor();
+    bool fits = tensor.dtype() == first.dtype() && tensor.rank() == first.rank();
+    for (int i = 0; fits && i < first.rank(); ++i)
+      fits = tensor.dim(i) == first.dim(i) || (i == along && !is_new_axis);
+    TERCEL_CHECK(fits, "{} and {} cannot be {} along axis {}", first, tensor,
+                 is_new_axis ? "stacked" : "joined", axis);
+    length = checked_add(length, is_new_axis ? 1 : tensor.dim(along));
+  }
+  Shape shape = first.shape();
+  if (is_new_axis) shape.insert(shape.begin() + along, 0);
+  shape[along] = length;
+
+  Tensor result = Tensor::empty(first.dtype(), shape);
+  if (result.size() == 0) return result;
+  const bool is_end_to_end = element_count(shape, 0, along) == 1 && first.dtype() != DType::String;
+  int64_t start = 0;
+  for (const Value& item : items) {
+    const Tensor& tensor = item.tensor();
+    const int64_t count = is_new_axis ? 1 : tensor.dim(along);
+    if (count == 0) continue;
+    if (is_end_to_end && tensor.is_dense()) {
+      const size_t offset = start * result.stride(along) * size_of(first.dtype());
+      std::memcpy(static_cast<std::byte*>(result.raw()) + offset, tensor.raw(), tensor.bytes());
+    } else {
+      copy(tensor, is_new_axis ? slice_at(result, along, start) : narrow(result, along, start, count));
+    }
+    start += count;
+  }
+  return result;
+}
+
+ScanOutput::Size ScanOutput::locate(const Node& node, const Dim& size) {
+  if (size.is_known()) return {.constant = size.value()};
+  for (int input = 0; input < std::ssize(node.inputs); ++input) {
+    const Edge* edge = node.inputs[input];
+    for (int axis = 0; edge && axis < edge->type.rank(); ++axis) {
+      if ((*edge->type.shape)[axis] == size) return {.input = input, .axis = axis};
+    }
+  }
+  return {.constant = -1};
+}
+
+ScanOutput::ScanOutput(const Node& node, int index) {
+  const Graph& body = node.attributes.graph("body");
+  const Type& inferred = body.outputs()[index]->type;
+  const Type declared =
+      index < std::ssize(body.declared_outputs) ? body.declared_outputs[index].type : Type{};
+  dtype_ = inferred.dtype != DType::Undefined ? inferred.dtype : declared.dtype;
+  const int rank = inferred.shape ? inferred.rank() : declared.rank();
+  for (int axis = 0; axis < rank; ++axis) {
+    Size size = inferred.shape ? locate(node, (*inferred.shape)[axis]) : Size{.constant = -1};
+    if (size.constant < 0) {
+      const bool is_declared = declared.rank() == rank && (*declared.shape)[axis].is_known();
+      size.constant = is_declared ? std::max<int64_t>((*declared.shape)[axis].value(), 0) : 0;
+    }
+    sizes_.push_back(size);
+  }
+}
+
+Tensor ScanOutput::stack(const RunContext& context, std::span<const Value> items, int64_t axis) const {
+  if (!items.empty()) return join_tensors(items, axis, true);
+  Shape shape;
+  for (const Size& size : sizes_)
+    shape.push_back(size.input < 0 ? size.constant : context.input(size.input).dim(size.axis));
+  shape.insert(shape.begin() + normalize_axis(axis, static_cast<int>(shape.size()) + 1), 0);
+  return Tensor::empty(dtype_, std::move(shape));
+}
+
+}  // namespace tercel
