@@ -167,13 +167,8 @@ void infer_prelu(InferContext& context) {
   const Dims& shape = context.shape(0);
   context.set_shape(0, shape);
   if (context.node.opset < 7 && !context.actual) return;
-  const Dims& slope = context.shape(1);
-  bool fits = slope.size() <= shape.size();
-  for (size_t i = 1; fits && i <= slope.size(); ++i) {
-    fits = !differ(slope[slope.size() - i], 1) || !differ(slope[slope.size() - i], shape[shape.size() - i]);
-  }
-  TERCEL_CHECK(fits, "the slope must broadcast to the input, but {} and {}", context.describe(1),
-               context.describe(0));
+  TERCEL_CHECK(may_stretch(context.shape(1), shape), "the slope must broadcast to the input, but {} and {}",
+               context.describe(1), context.describe(0));
 }
 
 /// Before opset 7, a vector of slopes had one for each channel.

@@ -85,6 +85,23 @@ void compute_as(DType dtype, const Tensor& output, FunctionRef<void(const Tensor
   convert(result, output);
 }
 
+Tensor real_parts(const Tensor& tensor) {
+  if (tensor.dtype() != DType::Complex64 && tensor.dtype() != DType::Complex128) return tensor;
+  const DType part = tensor.dtype() == DType::Complex64 ? DType::Float32 : DType::Float64;
+  return {part, {tensor.size(), 2}, tensor.raw(), tensor.owner()};
+}
+
+bool may_equal(const Dims& a, const Dims& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](const Dim& x, const Dim& y) { return !differ(x, y); });
+}
+
+bool may_stretch(const Dims& from, const Dims& to) {
+  return from.size() <= to.size() &&
+         std::equal(from.rbegin(), from.rend(), to.rbegin(),
+                    [](const Dim& x, const Dim& y) { return !differ(x, 1) || !differ(x, y); });
+}
+
 void track_elementwise(InferContext& context, ElementRule rule) {
   const DType dtype = context.output().dtype;
   if (context.actual || (dtype != DType::Int64 && dtype != DType::Int32 && dtype != DType::Bool)) return;

@@ -59,6 +59,9 @@ void dispatch_movable(DType dtype, const Function& function) {
 /// Runs `kernel(result)` on a tensor of `dtype` with the shape of `output`, which then gets its elements.
 void compute_as(DType dtype, const Tensor& output, FunctionRef<void(const Tensor& result)> kernel);
 
+/// A dense complex tensor as [size, 2] floats, sharing memory; any other tensor as it is.
+Tensor real_parts(const Tensor& tensor);
+
 /// The number in a type whose arithmetic wraps instead of overflowing.
 template <class T>
 auto wrapping(T x) {
@@ -90,6 +93,11 @@ inline constexpr auto kAbs = []<class T>(T x) {
     return x > 0 || std::is_unsigned_v<T> ? x : static_cast<T>(-wrapping(x));
   }
 };
+
+/// False only if the shapes provably differ.
+bool may_equal(const Dims& a, const Dims& b);
+/// False only if `from` provably does not broadcast to `to`.
+bool may_stretch(const Dims& from, const Dims& to);
 
 /// Gives one element of the output from that of each input, or nullopt if that cannot be expressed.
 using ElementRule = FunctionRef<std::optional<Dim>(const Dims& operands)>;

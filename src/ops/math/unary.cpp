@@ -161,13 +161,9 @@ void run_clip(RunContext& context) {
 
 void infer_gated(InferContext& context) {
   context.require_same_dtype({0, 1});
-  const Dims& gate = context.shape(0);
-  const Dims value = context.shape(1, context.rank(0));
-  for (size_t axis = 0; axis < gate.size(); ++axis) {
-    TERCEL_CHECK(!differ(gate[axis], value[axis]), "the shapes must match, but {} and {}",
-                 context.describe(0), context.describe(1));
-  }
-  context.set_shape(0, gate);
+  infer_unary(context);
+  TERCEL_CHECK(may_equal(context.shape(0), context.shape(1)), "the shapes must match, but {} and {}",
+               context.describe(0), context.describe(1));
 }
 
 /// float32 has fast kernels for the parts; narrower floats must not round between them.
