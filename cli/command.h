@@ -48,7 +48,9 @@ class Command {
 };
 
 std::unique_ptr<Command> run_command();
+std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> profile_command();
+std::unique_ptr<Command> repack_command();
 
 }  // namespace tercel::cli

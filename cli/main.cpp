@@ -26,7 +26,8 @@ int exit_code(ErrorCode code) {
 int dispatch(int argc, char** argv) {
   CLI::App app("Runs, inspects and times ONNX models.", "tercel");
   app.set_version_flag("--version", fmt::format("tercel {} ({})", version(), isa()));
-  const std::unique_ptr<Command> commands[] = {run_command(), bench_command(), profile_command()};
+  const std::unique_ptr<Command> commands[] = {run_command(), inspect_command(), bench_command(),
+                                               profile_command(), repack_command()};
   for (const auto& command : commands) {
     const Command::About about = command->about();
     CLI::App& parser = *app.add_subcommand(about.name, about.summary);
@@ -74,7 +75,9 @@ void Arguments::list(const std::string& names, std::vector<std::string>& values,
 
 void Arguments::choice(const std::string& names, std::string& value, const std::vector<std::string>& choices,
                        const std::string& help) {
-  app_.add_option(names, value, help)->type_name("")->check(CLI::IsMember(choices));
+  app_.add_option(names, value, help)
+      ->type_name(fmt::format("{}", fmt::join(choices, "|")))
+      ->check(CLI::IsMember(choices).description(""));
 }
 
 void Arguments::number(const std::string& names, int& value, const std::string& help) {

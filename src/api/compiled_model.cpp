@@ -10,19 +10,11 @@
 namespace tercel {
 namespace {
 
-/// Before this, every initializer had to be listed as an input, so being listed means nothing.
-constexpr int64_t kFirstIrWithDefaults = 4;
-
 void visit_graphs(Graph& graph, FunctionRef<void(Graph&)> visit) {
   visit(graph);
   for (const Node& node : graph.nodes()) {
     for (Graph* subgraph : node.subgraphs()) visit_graphs(*subgraph, visit);
   }
-}
-
-void visit_graphs(Model& model, FunctionRef<void(Graph&)> visit) {
-  visit_graphs(model.graph, visit);
-  for (Function& function : model.functions) visit_graphs(function.body, visit);
 }
 
 /// Copies weights out of the mapped file, which may change before they are needed again.
@@ -48,14 +40,6 @@ Model clone(const Model& model) {
                               function.attribute_names, function.defaults, function.opsets});
   }
   return copy;
-}
-
-ModelMetadata metadata_of(const Model& model) {
-  ModelMetadata metadata{model.producer_name, model.producer_version, model.domain,        model.doc_string,
-                         model.graph.name,    model.graph_doc_string, model.model_version, model.ir_version};
-  for (const OpsetImport& opset : model.opsets) metadata.opsets[opset.domain] = opset.version;
-  for (const auto& [key, value] : model.metadata) metadata.custom[key] = value;
-  return metadata;
 }
 
 void fix_sizes(Type& type, const std::map<std::string, int64_t>& sizes) {
@@ -94,6 +78,19 @@ ProgramOptions program_options(const SessionOptions& options) {
 }
 
 }  // namespace
+
+void visit_graphs(Model& model, FunctionRef<void(Graph&)> visit) {
+  visit_graphs(model.graph, visit);
+  for (Function& function : model.functions) visit_graphs(function.body, visit);
+}
+
+ModelMetadata metadata_of(const Model& model) {
+  ModelMetadata metadata{model.producer_name, model.producer_version, model.domain,        model.doc_string,
+                         model.graph.name,    model.graph_doc_string, model.model_version, model.ir_version};
+  for (const OpsetImport& opset : model.opsets) metadata.opsets[opset.domain] = opset.version;
+  for (const auto& [key, value] : model.metadata) metadata.custom[key] = value;
+  return metadata;
+}
 
 CompiledModel::CompiledModel(Model model, const SessionOptions& options)
     : metadata(metadata_of(model)),

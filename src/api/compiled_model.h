@@ -8,6 +8,13 @@
 
 namespace tercel {
 
+/// Before this, every initializer had to be listed as an input, so being listed means nothing.
+inline constexpr int64_t kFirstIrWithDefaults = 4;
+
+/// Visits the main graph, the functions' bodies, and every subgraph in them.
+void visit_graphs(Model& model, FunctionRef<void(Graph&)> visit);
+ModelMetadata metadata_of(const Model& model);
+
 /// A model's interface and its programs: one with every default as a constant, and one for each set of
 /// defaults that runs have overridden.
 class CompiledModel {

@@ -1,0 +1,45 @@
+// Looking into a model's file, and saving it again, without running it.
+#pragma once
+
+#include "tercel/measure.h"
+
+namespace tercel {
+
+struct WeightCount {
+  int64_t elements = 0;
+  /// As a file stores them.
+  int64_t bytes = 0;
+};
+
+/// What one run takes, worked out from shapes.
+struct RunCost {
+  /// The shape assumed for each input, where it has one.
+  std::vector<std::optional<Shape>> input_shapes;
+  /// Of convolutions, matrix products, attention and recurrent layers, counting a multiply-add as two.
+  double flops = 0;
+  /// The most that the values between nodes take at once, in the file's order and before any fusion.
+  double activation_bytes = 0;
+  /// False if these are lower bounds, because of control flow or sizes that depend on data.
+  bool is_complete = true;
+};
+
+struct ModelSummary {
+  ModelMetadata metadata;
+  std::vector<ValueInfo> inputs, overridable_inputs, outputs;
+  /// Nodes as written, in subgraphs and function bodies too: "Conv", "com.microsoft.Gelu".
+  std::map<std::string, int64_t> operators;
+  /// Initializers and the tensors in attributes.
+  std::map<DType, WeightCount> weights;
+  /// Absent if the model cannot be prepared for running; `problem` then says why.
+  std::optional<RunCost> cost;
+  std::string problem;
+};
+
+TERCEL_API ModelSummary inspect(const std::string& path, const InputSizes& sizes = {});
+
+/// Saves the model at `from` as `to`, which may be the same path, atomically and losing nothing. The weights
+/// go into a new file beside it if `external_data` is set or the model is above 2 GB. Returns that file's
+/// path, or an empty one.
+TERCEL_API std::string repack(const std::string& from, const std::string& to, bool external_data = false);
+
+}  // namespace tercel

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "graph/model.h"
+
+namespace tercel {
+
+struct WriteOptions {
+  /// Puts the weights in a file beside the model. That happens anyway above protobuf's limit of 2 GB.
+  bool external_data = false;
+};
+
+/// Replaces `path` atomically; the model may have been read from it. Nodes are written as they stand, so they
+/// must have the form of the model's opsets.
+///
+/// External data goes to PATH.data or, since another model may need a file that exists, to the first free one
+/// of PATH.1.data, PATH.2.data and so on. Returns that path, or an empty one.
+std::string write_model(const Model& model, const std::string& path, const WriteOptions& options = {});
+
+}  // namespace tercel
