@@ -1,4 +1,6 @@
 // Convolutions, all in float64 so that they can judge the fast kernels.
+#include <complex>
+
 #include "ops/nn/loops.h"
 #include "ops/nn/window.h"
 
@@ -239,16 +241,25 @@ void run_col2im(RunContext& context) {
       sliding_window({context.attributes, y.rank() - 2}, std::span(y.shape()).subspan(2), block);
   const int64_t positions = context.input(0).dim(2), size = element_count(block) * positions;
   const int64_t plane = plane_size(y);
-  // Sums of integers wrap alike in any width.
-  const Tensor columns = cast(context.input(0), is_float(y.dtype()) ? y.dtype() : DType::Int64);
-  const Tensor sums = columns.dtype() == y.dtype() ? y : Tensor::empty(columns.dtype(), y.shape());
-  dispatch<float, double, int64_t>(sums.dtype(), [&]<class T>(T) {
+  const auto add_up = [&]<class T>(T, const Tensor& columns, const Tensor& sums) {
     parallel_items(y.dim(0) * y.dim(1), size, [&](int64_t i) {
-      std::fill_n(sums.data<T>() + i * plane, plane, T{});
-      scatter_columns(window, positions, columns.data<T>() + i * size, sums.data<T>() + i * plane);
+      T* image = static_cast<T*>(sums.raw()) + i * plane;
+      std::fill_n(image, plane, T{});
+      scatter_columns(window, positions, static_cast<const T*>(columns.raw()) + i * size, image);
     });
-  });
-  if (sums.dtype() != y.dtype()) convert(sums, y);
+  };
+  const Tensor& x = context.input(0);
+  switch (x.dtype()) {
+    case DType::Float32: return add_up(float{}, x, y);
+    case DType::Float64: return add_up(double{}, x, y);
+    case DType::Complex64: return add_up(std::complex<float>(), x, y);
+    case DType::Complex128: return add_up(std::complex<double>(), x, y);
+    default: break;
+  }
+  // Sums of integers wrap alike in any width.
+  const Tensor sums = Tensor::empty(DType::Int64, y.shape());
+  add_up(int64_t{}, cast(x, DType::Int64), sums);
+  convert(sums, y);
 }
 
 }  // namespace

@@ -25,6 +25,15 @@ void for_softmax_lines(const RunContext& context, const Line& line) {
   });
 }
 
+/// The first that holds `value`, or 0.
+template <class T>
+int64_t position_of(T value, const T* x, int64_t length, int64_t stride) {
+  for (int64_t i = 0; i < length; ++i) {
+    if (x[i * stride] == value) return i;
+  }
+  return 0;
+}
+
 void run_softmax(RunContext& context) {
   for_softmax_lines(context, []<class T>(const T* x, T* y, int64_t length, int64_t stride) {
     const T largest = largest_of(x, length, stride);
@@ -37,19 +46,20 @@ void run_softmax(RunContext& context) {
 void run_log_softmax(RunContext& context) {
   for_softmax_lines(context, []<class T>(const T* x, T* y, int64_t length, int64_t stride) {
     const T largest = largest_of(x, length, stride);
-    const double sum = sum_of(length, [=](int64_t i) { return std::exp(x[i * stride] - largest); });
-    const auto shift = static_cast<T>(std::log(sum));
+    // The largest term, 1, is left to log1p, so that it does not swamp the rest.
+    const int64_t first = position_of(largest, x, length, stride);
+    const double rest =
+        sum_of(length, [=](int64_t i) { return std::exp(x[i * stride] - largest) - (i == first ? 1 : 0); });
+    const auto shift = static_cast<T>(std::log1p(rest));
     for (int64_t i = 0; i < length; ++i) y[i * stride] = x[i * stride] - largest - shift;
   });
 }
 
 void run_hardmax(RunContext& context) {
   for_softmax_lines(context, []<class T>(const T* x, T* y, int64_t length, int64_t stride) {
-    const T largest = largest_of(x, length, stride);
-    int64_t first = 0;
-    while (first < length && x[first * stride] != largest) ++first;
+    const int64_t first = position_of(largest_of(x, length, stride), x, length, stride);
     for (int64_t i = 0; i < length; ++i) y[i * stride] = 0;
-    y[first % length * stride] = 1;
+    y[first * stride] = 1;
   });
 }
 
