@@ -29,7 +29,7 @@ set_source_files_properties(src/api/system.cpp PROPERTIES COMPILE_DEFINITIONS TE
 include(cmake/Operators.cmake)
 include(cmake/Library.cmake)
 
-if(TERCEL_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+if(TERCEL_CLI)
   add_subdirectory(cli)
 endif()
 if(TERCEL_PYTHON)
@@ -38,3 +38,4 @@ endif()
 if(TERCEL_TESTS)
   include(cmake/Tests.cmake)
 endif()
+include(cmake/Install.cmake)

@@ -1,11 +1,8 @@
 # The C++ tests link the layers themselves, so that they reach what the library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/*_test.cpp)
-if(NOT sources)
-  return()
-endif()
 add_executable(tercel_tests ${sources})
 target_include_directories(tercel_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(tercel_tests PRIVATE ${TERCEL_LAYERS} GTest::gtest_main)
+target_link_libraries(tercel_tests PRIVATE ${TERCEL_LAYERS} tercel::protozero GTest::gtest_main)
 
 enable_testing()
 add_test(NAME tercel_tests COMMAND tercel_tests)

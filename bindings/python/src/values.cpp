@@ -80,22 +80,32 @@ Tensor tensor_of_array(nb::handle array, Lenders& lenders) {
   return strings;
 }
 
-/// Lists and plain numbers have no element type of their own, so they take `wanted` if that loses no
-/// fraction.
+/// `natural`, which NumPy made of a list or a plain number, in the type `wanted` if that can hold it.
+nb::object adapt(nb::handle source, nb::object natural, DType wanted) {
+  PyArrayObject* array = as_array(natural);
+  const bool empty = PyArray_SIZE(array) == 0;
+  if (wanted == DType::String)
+    return empty || PyArray_ISSTRING(array) ? plain_array(source, wanted) : natural;
+  const bool whole = empty || PyArray_ISINTEGER(array) || PyArray_ISBOOL(array);
+  if (is_float(wanted)) return whole || PyArray_ISFLOAT(array) ? plain_array(natural, wanted) : natural;
+  if (!whole || wanted == DType::Undefined) return natural;
+  nb::object converted = plain_array(natural, wanted);
+  const bool exact = converted.is(natural) ||
+                     nb::cast<bool>(nb::module_::import_("numpy").attr("array_equal")(converted, natural));
+  if (!exact) refuse("a number in the list is beyond the range of " + std::string(name_of(wanted)));
+  return converted;
+}
+
+/// Lists and plain numbers have no element type of their own, so they take `wanted`.
 Tensor to_tensor(nb::handle object, DType wanted, Lenders& lenders) {
-  if (PyArray_Check(object.ptr())) return tensor_of_array(object, lenders);
-  const bool untyped = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
-                       PyLong_Check(object.ptr()) || PyFloat_CheckExact(object.ptr());
-  nb::object array = checked(PyArray_FROM_O(object.ptr()));
-  PyArrayObject* natural = as_array(array);
-  if (!untyped && PyArray_ISOBJECT(natural) && PyArray_NDIM(natural) == 0) {
+  const nb::object array = checked(PyArray_FROM_O(object.ptr()));
+  if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
+      PyFloat_CheckExact(object.ptr())) {
+    return tensor_of_array(adapt(object, array, wanted), lenders);
+  }
+  if (PyArray_ISOBJECT(as_array(array)) && PyArray_NDIM(as_array(array)) == 0) {
     refuse("expected an array, got " + from_text(nb::inst_name(object)));
   }
-  const bool fits = PyArray_SIZE(natural) == 0 || PyArray_ISBOOL(natural) ||
-                    (wanted == DType::String
-                         ? PyArray_ISSTRING(natural)
-                         : PyArray_ISINTEGER(natural) || (PyArray_ISFLOAT(natural) && is_float(wanted)));
-  if (untyped && wanted != DType::Undefined && fits) array = plain_array(object, wanted);
   return tensor_of_array(array, lenders);
 }
 

@@ -17,7 +17,8 @@ from support import assert_same, load, parse_model
 import tercel
 from tercel import errors
 
-ADD = "g (float[N,3] x, float[3] b) => (float[N,3] sum, float[N,3] negated) { sum = Add(x, b) negated = Neg(x) }"
+ADD = """g (float[N,3] x, float[3] b) => (float[N,3] sum, float[N,3] negated) {
+    sum = Add(x, b) negated = Neg(x) }"""
 ENDLESS = """g (float x) => (float y) <bool yes = {1}> {
     y = Loop("", yes, x) <body = b (int64 i, bool go, float a) => (bool again, float c) {
         again = Identity(go) c = Sin(a) }> }"""
@@ -112,7 +113,7 @@ def test_refuses_what_is_no_model(path):
 def test_a_size_beyond_memory_is_an_error():
     session = load("g (int64[1] n) => (y) { y = ConstantOfShape(n) }")
     with pytest.raises(MemoryError):
-        session.run(None, {"n": np.array([2**58])})
+        session.run(None, {"n": np.array([2**46])})
     assert_same(session.run(None, {"n": np.array([2])}), [np.zeros(2, np.float32)])
 
 

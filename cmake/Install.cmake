@@ -1,0 +1,30 @@
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+if(SKBUILD)  # A wheel keeps everything inside the package.
+  set(library_folder tercel)
+  set(command_folder tercel/bin)
+else()
+  set(library_folder ${CMAKE_INSTALL_LIBDIR})
+  set(command_folder ${CMAKE_INSTALL_BINDIR})
+endif()
+set(origin $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+
+if(TERCEL_CLI)
+  cmake_path(RELATIVE_PATH library_folder BASE_DIRECTORY ${command_folder} OUTPUT_VARIABLE way_to_library)
+  set_target_properties(tercel_cli PROPERTIES INSTALL_RPATH ${origin}/${way_to_library})
+  install(TARGETS tercel_cli DESTINATION ${command_folder})
+endif()
+
+if(SKBUILD)
+  set_target_properties(tercel_python PROPERTIES INSTALL_RPATH ${origin})
+  install(TARGETS tercel tercel_python DESTINATION ${library_folder})
+  return()
+endif()
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tercel)
+install(TARGETS tercel EXPORT tercel INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/tercel TYPE INCLUDE)
+install(EXPORT tercel NAMESPACE tercel:: FILE tercelConfig.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(tercelConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/tercelConfigVersion.cmake DESTINATION ${package_folder})

@@ -1,0 +1,48 @@
+"""The installed library and the wheel work outside the checkout. Run by `make test-install`."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+DIGITS = ROOT / "examples" / "digits"
+SYSTEM_LIBRARIES = r"lib(tercel|stdc\+\+|m|c|gcc_s|pthread|dl)\.so.*|ld-linux.*"
+
+
+def run(*command, **variables):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
+    return subprocess.check_output(command, cwd="/", env=environment, text=True)
+
+
+def needed_libraries(binary):
+    return re.findall(r"\(NEEDED\).*\[(.*)\]", run("readelf", "--dynamic", binary))
+
+
+def test_find_package(tmp_path):
+    run("cmake", "--install", ROOT / "build", "--prefix", tmp_path / "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    example = shutil.copytree(ROOT / "examples" / "cpp", tmp_path / "example")
+    run("cmake", "-S", example, "-B", example / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", example / "build")
+    assert run(example / "build" / "classify", DIGITS / "digits.onnx").startswith("7 ")
+    assert "probabilities" in run(prefix / "bin" / "tercel", "inspect", DIGITS / "digits.onnx")
+
+
+def test_wheel_from_git_with_gcc(tmp_path):
+    """Builds the last commit, with the compiler that every Debian 12 machine has."""
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    python = tmp_path / "venv" / "bin" / "python"
+    run(python, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, f"git+{ROOT.as_uri()}", CXX="g++")
+    run(python, "-m", "pip", "install", *tmp_path.glob("tercel-*.whl"))
+
+    assert "of 450 held-out digits right" in run(python, DIGITS / "classify.py")
+    assert "probabilities" in run(python.with_name("tercel"), "inspect", DIGITS / "digits.onnx")
+    (tmp_path / "app.py").write_text("import onnxruntime; print(onnxruntime.get_build_info())")
+    assert run(python, "-m", "tercel", tmp_path / "app.py").startswith("Tercel")
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/tercel")
+    assert (package / "py.typed").exists() and (package / "_tercel.pyi").exists()
+    for binary in [*package.glob("*.so"), package / "bin" / "tercel"]:
+        assert [name for name in needed_libraries(binary) if not re.fullmatch(SYSTEM_LIBRARIES, name)] == []
