@@ -27,7 +27,7 @@ def main() -> None:
 
     model = to_onnx(
         network,
-        initial_types=[("pixels", FloatTensorType(["batch", 64]))],
+        initial_types=[("pixels", FloatTensorType([None, 64]))],
         name="digits",
         options={"zipmap": False},
     )

@@ -43,7 +43,7 @@ def _array_at(address: int, element_type: ElementType, shape: Sequence[int]) -> 
         return np.empty(shape, dtype)
     if not address:
         raise InvalidArgument("buffer_ptr is null")
-    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address))
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(address)))
 
 
 def _type_name(contents: Any) -> str:
