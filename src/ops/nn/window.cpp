@@ -106,7 +106,9 @@ std::span<const T> spatial(const std::vector<T>& shape) {
 void visit_runs(std::span<const WindowAxis> axes, Range slab, WindowRun outer,
                 FunctionRef<void(const WindowRun&)> visit) {
   const WindowAxis& axis = axes[0];
-  for (int64_t k = 0; k < axis.kernel; ++k) {
+  // A kernel may be far wider than the input; most of its taps then never leave the padding.
+  const int64_t taps_end = axis.taps_inside(slab.begin).end;
+  for (int64_t k = axis.taps_inside(slab.end - 1).begin; k < taps_end; ++k) {
     const Range inside = axis.outputs_inside(k);
     const int64_t end = std::min(inside.end, slab.end);
     for (int64_t o = std::max(inside.begin, slab.begin); o < end; ++o) {

@@ -22,7 +22,7 @@ def test_resize_blends(rng):
     }
     crops = attributes["coordinate_transformation_mode"] == "tf_crop_and_resize"
     roi = rng.uniform(-0.2, 1.2, 2 * len(axes)).astype(np.float32) if crops else None
-    # The reference picks the wrong neighbours where the symmetric transform lands a rounding error from a pixel.
+    # The reference misplaces symmetric samples that land a rounding error away from a pixel.
     if rng.random() < 0.5 or attributes["coordinate_transformation_mode"] == "half_pixel_symmetric":
         target = [rng.uniform(0.5, 2.5, len(axes)).astype(np.float32)]
     else:

@@ -99,6 +99,18 @@ def test_windows_wholly_in_the_padding():
     expect("Conv", [x, np.ones_like(x), floats(5)], floats(5, 5, 4, 2).reshape(1, 1, 4), **window)
 
 
+def test_a_kernel_far_wider_than_the_input():
+    x = floats(1, 3, 2).reshape(1, 1, 3)
+    expect("MaxPool", [x], np.full_like(x, 3), kernel_shape=[2**31 - 1], auto_pad="SAME_UPPER")
+
+
+def test_ceil_mode_does_not_count_its_overhang_as_padding():
+    x = floats(1, 2, 3, 4, 5, 6).reshape(1, 1, 6)
+    window = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    expect("AveragePool", [x], floats(0.5, 2.5, 4.5, 6).reshape(1, 1, 4), pads=[1, 0], **window)
+    expect("AveragePool", [x], floats(2, 4, 5).reshape(1, 1, 3), dilations=[2], **window)
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 19), (1, 2, 3, 4, 5)])
 def test_global_pools(shape):
     x = normal(np.random.default_rng(0), *shape)
