@@ -201,7 +201,12 @@ void write_minifloat(const Stream& stream, DType dtype, ConvertOptions options) 
 template <class Pivot>
 void write(const Stream& stream, DType dtype) {
   if (const int bits = bits_of(dtype); bits < 8 && is_integer(dtype)) {
-    stream.map<Pivot, uint8_t>([=](Pivot x) { return cast_number<uint8_t>(x) & ((1 << bits) - 1); });
+    // An integer wraps. ONNX leaves a float that is out of range undefined, and its tests expect 0.
+    const int lowest = is_signed(dtype) ? -(1 << (bits - 1)) : 0;
+    stream.map<Pivot, uint8_t>([=](Pivot x) {
+      const bool fits = std::is_integral_v<Pivot> || (x > lowest - 1 && x < lowest + (1 << bits));
+      return fits ? cast_number<uint8_t>(x) & ((1 << bits) - 1) : 0;
+    });
   } else {
     dispatch_native(dtype,
                     [&]<class T>(T) { stream.map<Pivot, T>([](Pivot x) { return cast_number<T>(x); }); });
