@@ -1,5 +1,6 @@
 // All of Tercel's C++ interface.
 #pragma once
 
-#include "tercel/session.h"  // IWYU pragma: export
-#include "tercel/system.h"   // IWYU pragma: export
+#include "tercel/operators.h"  // IWYU pragma: export
+#include "tercel/session.h"    // IWYU pragma: export
+#include "tercel/system.h"     // IWYU pragma: export

@@ -73,6 +73,21 @@ nb::dict peaks_as_dict(int threads) {
   return result;
 }
 
+nb::list operators_as_dicts() {
+  nb::list entries;
+  for (const OperatorInfo& op : builtin_operators()) {
+    nb::dict entry;
+    entry["domain"] = to_text(op.domain);
+    entry["name"] = to_text(op.name);
+    entry["since"] = op.since;
+    for (const auto& [key, count] : {std::pair{"inputs", op.inputs}, std::pair{"outputs", op.outputs}}) {
+      entry[key] = nb::make_tuple(count.least, count.most ? nb::cast(*count.most) : nb::none());
+    }
+    entries.append(entry);
+  }
+  return entries;
+}
+
 }  // namespace
 
 nb::object shape_of(const ValueType& type) {
@@ -96,6 +111,7 @@ NB_MODULE(_tercel, module) {
   module.def("version", [] { return to_text(version()); });
   module.def("isa", [] { return to_text(isa()); }, "The instruction set in use, such as 'avx512'.");
   module.def("measure_peaks", peaks_as_dict, "threads"_a = 0, "This machine's compute and memory peaks.");
+  module.def("builtin_operators", operators_as_dicts, "The operators that a model may use.");
   module.def("numpy_dtype", [](int64_t onnx_type) { return to_numpy_dtype(dtype_from_onnx(onnx_type)); });
   module.def("onnx_type", [](nb::handle dtype) { return static_cast<int>(from_numpy_dtype(dtype)); });
   module.def("onnx_type_names", [] {

@@ -1,6 +1,6 @@
 """Tercel runs ONNX models. It has ONNX Runtime's names, so `import tercel as ort` works."""
 
-from ._tercel import ModelMetadata, NodeArg, isa, measure_peaks
+from ._tercel import ModelMetadata, NodeArg, builtin_operators, isa, measure_peaks
 from .binding import IOBinding, OrtValue
 from .environment import (
     disable_telemetry_events,
@@ -33,6 +33,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "TercelError",
+    "builtin_operators",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
