@@ -13,8 +13,8 @@ class CpuProvider final : public Provider {
 
 }  // namespace
 
-std::shared_ptr<const Provider> make_cpu_provider(const CpuOptions&) { return std::make_shared<CpuProvider>(); }
-std::string_view cpu_isa() { return "baseline"; }
-CpuPeaks measure_cpu_peaks() { return {}; }
+std::shared_ptr<const Provider> make_cpu_provider(const CpuOptions&) {
+  return std::make_shared<CpuProvider>();
+}
 
 }  // namespace tercel

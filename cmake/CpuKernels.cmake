@@ -1,0 +1,33 @@
+# Compiles src/providers/cpu/kernels once for each instruction set; kernels/integer also for those that add only
+# integer dot products. The sets are linked after all other code, lowest first: where objects share an inline
+# function, the linker keeps the first, which every CPU can run.
+set(root ${PROJECT_SOURCE_DIR}/src/providers/cpu/kernels)
+file(GLOB float_kernels CONFIGURE_DEPENDS ${root}/*.cpp)
+file(GLOB integer_kernels CONFIGURE_DEPENDS ${root}/integer/*.cpp)
+
+function(tercel_kernels isa)
+  cmake_parse_arguments(SET "" "" "SOURCES;FLAGS" ${ARGN})
+  string(TOLOWER tercel_kernels_${isa} target)
+  add_library(${target} OBJECT ${SET_SOURCES})
+  target_link_libraries(${target} PUBLIC tercel_cpu)
+  target_compile_definitions(${target} PRIVATE TERCEL_ISA=${isa})
+  target_compile_options(${target} PRIVATE ${SET_FLAGS} -Wno-psabi -fno-strict-aliasing)
+  if(NOT isa STREQUAL TERCEL_LINTED_ISA)
+    set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
+  set_property(GLOBAL APPEND PROPERTY TERCEL_LAYERS ${target})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT EMSCRIPTEN)
+  set(TERCEL_LINTED_ISA Avx512)
+  set(avx2 -mavx2 -mfma -mf16c -mbmi2)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+  tercel_kernels(Baseline SOURCES ${float_kernels} ${integer_kernels})
+  tercel_kernels(Avx2 SOURCES ${float_kernels} ${integer_kernels} FLAGS ${avx2})
+  tercel_kernels(AvxVnni SOURCES ${integer_kernels} FLAGS ${avx2} -mavxvnni)
+  tercel_kernels(Avx512 SOURCES ${float_kernels} ${integer_kernels} FLAGS ${avx512})
+  tercel_kernels(Avx512Vnni SOURCES ${integer_kernels} FLAGS ${avx512} -mavx512vnni)
+else()
+  set(TERCEL_LINTED_ISA Baseline)
+  tercel_kernels(Baseline SOURCES ${float_kernels} ${integer_kernels})
+endif()

@@ -1,0 +1,43 @@
+// Choosing among the builds of the kernels.
+#pragma once
+
+#include <cstdint>
+
+namespace tercel::cpu {
+
+/// The instruction sets that kernels are compiled for; see cmake/CpuKernels.cmake.
+enum class Isa : uint8_t {
+  Baseline,    ///< SSE2 or NEON.
+  Avx2,        ///< With FMA and F16C.
+  AvxVnni,     ///< Only for kernels/integer.
+  Avx512,      ///< F, BW, DQ and VL.
+  Avx512Vnni,  ///< Only for kernels/integer.
+};
+
+/// The CPU's best set, or the lower one that TERCEL_ISA names.
+Isa isa();
+/// True where vector additions have pipes of their own beside the multipliers.
+bool has_spare_adders();
+
+/// Each file in kernels/ specializes this for its own table of functions and the set that it is compiled for.
+template <class Table, Isa>
+const Table& compiled();
+
+/// The table for this CPU. One that is built in kernels/integer says so with a member `kUsesIntegerDot`.
+template <class Table>
+const Table& kernels() {
+  static const Table& table = []() -> const Table& {
+#ifdef __x86_64__
+    if constexpr (requires { Table::kUsesIntegerDot; }) {
+      if (isa() == Isa::Avx512Vnni) return compiled<Table, Isa::Avx512Vnni>();
+      if (isa() == Isa::AvxVnni) return compiled<Table, Isa::AvxVnni>();
+    }
+    if (isa() >= Isa::Avx512) return compiled<Table, Isa::Avx512>();
+    if (isa() >= Isa::Avx2) return compiled<Table, Isa::Avx2>();
+#endif
+    return compiled<Table, Isa::Baseline>();
+  }();
+  return table;
+}
+
+}  // namespace tercel::cpu

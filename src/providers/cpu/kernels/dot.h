@@ -1,0 +1,78 @@
+// The one dot kernel, behind every matrix product and dense convolution.
+//
+// It multiplies rows of 4-byte words (a float, or several integers) by a panel: a few vectors of columns,
+// stored word by word along the depth. A row is a set of equal runs at offsets from its pointer, so a
+// convolution reads its stencil in place.
+#pragma once
+
+#include <cstddef>
+
+#include "providers/cpu/kernels/finish.h"
+
+namespace tercel::cpu {
+
+inline constexpr int kMostTileVectors = 4;
+inline constexpr int kMostTileRows = 10;
+
+struct TileJob {
+  /// In bytes from each row's pointer.
+  const int64_t* runs;
+  int64_t run_count;
+  int64_t run_words;
+  const std::byte* panel;
+  /// What each column's sum starts from; null to carry on from the sums that are there.
+  const void* initial;
+  /// Memory that is fetched meanwhile, moving on by `prefetch_step` bytes for each word of depth.
+  const std::byte* prefetch;
+  int64_t prefetch_step;
+};
+
+/// Leaves a tile's sums, row by row, in `sums`.
+using TileKernel = void (*)(const TileJob& job, const std::byte* const* rows, void* sums);
+
+/// The kernels of one kind of arithmetic, by the number of vectors and of rows.
+struct TileSet {
+  int widest = 0;
+  int tallest[kMostTileVectors + 1] = {};
+  TileKernel kernel[kMostTileVectors + 1][kMostTileRows + 1] = {};
+};
+
+/// Paired tiles use Winograd's inner product, a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1, on this
+/// many of a panel's vectors. That trades a multiplication for two additions, which keeps four pipes busy
+/// instead of two. The sum of b0 b1 is part of `initial`, and that of a0 a1 is the word in front of each row.
+constexpr int paired_vectors(int vectors) { return vectors * 2 / 3; }
+
+/// A tile's sums, and what turns them into numbers: sum * row_scales * column_scales + bias.
+struct TileSums {
+  const void* sums;
+  int vectors;
+  int64_t rows;
+  int64_t columns;
+  bool are_integers;
+  /// Null if the sums are final as they stand.
+  const float* row_scales;
+  const float* column_scales;
+  const float* bias;
+};
+
+struct DotKernels {
+  int lanes;
+  TileSet plain;
+  /// Empty where there are too few registers.
+  TileSet paired;
+  /// The sums' first element is at (row, column) of the output. Operands may be the output's own memory.
+  void (*finish)(const TileSums& sums, const Finish& finish, int64_t row, int64_t column);
+  /// Does `rounds` rounds of multiply-adds in registers, and returns how many operations that was.
+  double (*exercise_multipliers)(int64_t rounds);
+  float (*sum_of)(const float* values, int64_t count);
+};
+
+struct ShortDotKernels {
+  static constexpr bool kUsesIntegerDot = true;
+  TileSet plain;
+  TileSet paired;
+  /// True if these tiles outrun the float ones.
+  bool are_fast;
+};
+
+}  // namespace tercel::cpu

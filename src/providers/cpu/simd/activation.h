@@ -1,0 +1,46 @@
+// Applying a Finish to vectors.
+#pragma once
+
+#include "providers/cpu/kernels/finish.h"
+#include "providers/cpu/simd/math.h"
+
+namespace tercel::cpu {
+namespace {
+
+/// Calls `body` with the activation as a function on Floats, so that the choice is made outside its loops.
+template <class Body>
+TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
+  using Kind = Activation::Kind;
+  const float alpha = activation.alpha;
+  const float beta = activation.beta;
+  const auto ramp = [=](Floats x) { return clamp(fma(x, splat(alpha), splat(beta)), 0, 1); };
+  switch (activation.kind) {
+    case Kind::None: return body([](Floats x) { return x; });
+    case Kind::Clamp: return body([=](Floats x) { return clamp(x, alpha, beta); });
+    case Kind::Leaky: return body([=](Floats x) { return x < 0 ? x * alpha : x; });
+    case Kind::Sigmoid: return body([](Floats x) { return times_sigmoid(splat(1.0F), x); });
+    case Kind::Silu: return body([](Floats x) { return times_sigmoid(x, x); });
+    case Kind::Swish: return body([=](Floats x) { return times_sigmoid(x, x * alpha); });
+    case Kind::HardSigmoid: return body(ramp);
+    case Kind::HardSwish: return body([=](Floats x) { return x * ramp(x); });
+    case Kind::Gelu: return body([](Floats x) { return gelu(x); });
+    case Kind::GeluTanh: return body([](Floats x) { return gelu_tanh(x); });
+    case Kind::Tanh: return body([](Floats x) { return tanh(x); });
+  }
+}
+
+/// Finishes and stores `count` sums of one row. kOperands is false where `finish` is known to have none.
+template <bool kOperands = true, class Function>
+TERCEL_INLINE void finish_vector(const Finish& finish, const Function& activation, Floats sums, int64_t row,
+                                 int64_t column, int64_t count) {
+  if (kOperands && finish.before.data) sums += load_some(finish.before.at(row, column), count);
+  sums = activation(sums);
+  if (kOperands && finish.after.data) {
+    const Floats operand = load_some(finish.after.at(row, column), count);
+    sums = finish.after_multiplies ? sums * operand : sums + operand;
+  }
+  store_some(finish.output.at(row, column), sums, count);
+}
+
+}  // namespace
+}  // namespace tercel::cpu

@@ -1,0 +1,107 @@
+// Elementary functions on vectors, good to a few units in the last place. NaN gives NaN. The coefficients are
+// minimax fits on the ranges stated.
+#pragma once
+
+#include "providers/cpu/simd/simd.h"
+
+namespace tercel::cpu {
+namespace {
+
+constexpr float kLog2E = 1.44269504F;
+constexpr float kInfinity = __builtin_inff();
+
+/// Highest power first.
+template <class... Coefficients>
+TERCEL_INLINE Floats polynomial(Floats x, float highest, Coefficients... lower) {
+  Floats sum = splat(highest);
+  ((sum = fma(sum, x, splat(lower))), ...);
+  return sum;
+}
+
+TERCEL_INLINE Floats clamp(Floats x, float low, float high) { return min(splat(high), max(splat(low), x)); }
+
+TERCEL_INLINE Floats with_sign_of(Floats magnitude, Floats x) {
+  return bits_as<Floats>(bits_as<Ints>(magnitude) | (bits_as<Ints>(x) & INT32_MIN));
+}
+
+/// Adding this to a small float leaves the nearest integer in the low bits.
+constexpr float kRounder = 0x1.8p23F;
+
+/// 2^(fraction + whole), where |fraction| <= 1/2, |whole| <= 252 and `rounded` is whole + kRounder.
+TERCEL_INLINE Floats exp2_of_parts(Floats fraction, Floats rounded) {
+  const Floats power =
+      polynomial(fraction, 0.00132647269F, 0.00967151299F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F);
+#ifdef __AVX512F__
+  return _mm512_scalef_ps(power, rounded - kRounder);
+#else
+  // In two factors, so that the result can underflow and overflow as it should.
+  const Ints whole = bits_as<Ints>(rounded) - bits_as<int32_t>(kRounder);
+  const Ints half = whole >> 1;
+  return power * bits_as<Floats>((half + 127) << 23) * bits_as<Floats>((whole - half + 127) << 23);
+#endif
+}
+
+/// 2^(x * factor), for |x * factor| <= 252.
+TERCEL_INLINE Floats exp2_in_range(Floats x, float factor = 1) {
+  const Floats rounded = fma(x, splat(factor), splat(kRounder));
+  return exp2_of_parts(fma(x, splat(factor), kRounder - rounded), rounded);
+}
+
+/// Beyond this, e^x is zero or infinite.
+constexpr float kExpRange = 110;
+
+TERCEL_INLINE Floats exp(Floats x) {
+  // ln 2 in two parts, of which the first has exact multiples.
+  x = clamp(x, -kExpRange, kExpRange);
+  const Floats rounded = fma(x, splat(kLog2E), splat(kRounder));
+  const Floats whole = rounded - kRounder;
+  return exp2_of_parts(fma(whole, splat(2.12194440e-4F), fma(whole, splat(-0.693359375F), x)) * kLog2E,
+                       rounded);
+}
+
+/// numerator / (1 + e^-x)
+TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
+  return numerator / (1.0F + exp2_in_range(clamp(x, -kExpRange, kExpRange), -kLog2E));
+}
+
+TERCEL_INLINE Floats tanh(Floats x) {
+  const Floats square = x * x;
+  const Floats near_zero =  // |x| < 0.6
+      fma(x * square,
+          polynomial(square, -0.00589515447F, 0.0207959689F, -0.0537838296F, 0.133319241F, -0.33333298F), x);
+  const Floats far = 1.0F - 2.0F / (1.0F + exp2_in_range(min(splat(10.0F), abs(x)), 2 * kLog2E));
+  return square < 0.36F ? near_zero : with_sign_of(far, x);
+}
+
+/// Where normal_tail() ends: the tail is below 1e-8 there.
+constexpr float kNormalRange = 6;
+
+/// The chance that a standard normal variable exceeds x, for 0 <= x <= kNormalRange, within 2.4e-7 / (1 + x).
+TERCEL_INLINE Floats normal_tail(Floats x) {
+  return exp2_in_range(polynomial(x, 2.77967526e-06F, -2.22178526e-06F, -0.000598414055F, 0.00767702235F,
+                                  -0.0529178005F, -0.459075068F, -1.15111907F, -1.0F));
+}
+
+TERCEL_INLINE Floats erf(Floats x) {
+  const Floats square = x * x;
+  const Floats near_zero =  // |x| < 0.9
+      x * polynomial(square, -0.000609040739F, 0.00501197361F, -0.0267789179F, 0.112821411F, -0.376125233F,
+                     1.12837915F);
+  const Floats far =
+      fma(normal_tail(min(splat(kNormalRange), abs(x) * 1.41421356F)), splat(-2.0F), splat(1.0F));
+  return square < 0.81F ? near_zero : with_sign_of(far, x);
+}
+
+TERCEL_INLINE Floats gelu(Floats x) {
+  const Floats size = abs(x);
+  const Floats ramp = max(Floats{}, x);
+  return size < kNormalRange ? fma(-size, normal_tail(size), ramp) : ramp;
+}
+
+TERCEL_INLINE Floats gelu_tanh(Floats x) {
+  // (1 + tanh(y)) / 2 is the sigmoid of 2y.
+  return times_sigmoid(x, x * fma(x * x, splat(1.59576912F * 0.044715F), splat(1.59576912F)));
+}
+
+}  // namespace
+}  // namespace tercel::cpu
