@@ -113,10 +113,14 @@ void Graph::move(Node& node, Node* before) {
 }
 
 void Graph::prune() {
+  // The lists of users are built anew, because taking many users off one edge would take quadratic time.
+  for (Edge& edge : edges_) edge.users.clear();
   for (auto next = nodes_.end(); next != nodes_.begin();) {
     Node& node = *std::prev(next);
+    std::vector<Edge*> inputs = std::exchange(node.inputs, {});
     if (std::any_of(node.outputs.begin(), node.outputs.end(),
                     [](Edge* edge) { return edge && edge->is_used(); })) {
+      set_inputs(node, std::move(inputs));
       --next;
     } else {
       remove(node);
