@@ -13,7 +13,7 @@ void sweep(Graph& graph, FunctionRef<bool(Node&)> visit) {
   for (auto position = nodes.begin(); position != nodes.end();) {
     const auto previous = position == nodes.begin() ? nodes.end() : std::prev(position);
     Node& node = *position++;
-    if (visit(node)) position = previous == nodes.end() ? nodes.begin() : std::next(previous);
+    if (node.op && visit(node)) position = previous == nodes.end() ? nodes.begin() : std::next(previous);
   }
 }
 

@@ -6,8 +6,8 @@
 
 namespace tercel {
 
-/// Calls `visit` on every node in order. It may remove that node and add others in front of it, which are
-/// visited next if it returns true.
+/// Calls `visit` on every node that has an operator, in order. It may remove that node and add others in
+/// front of it, which are visited next if it returns true.
 void sweep(Graph& graph, FunctionRef<bool(Node&)> visit);
 
 /// Removes `node`, whose users take `results` instead. A result with no name takes that of the output.

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "passes/rewriter.h"
+
+namespace tercel {
+
+/// `x * scale + shift` with constants for each channel, gathered from a chain of nodes that starts at a
+/// float32 edge. The channels are the elements of `count` axes from `axis` on.
+class Affine {
+ public:
+  /// Starts as the identity.
+  Affine(Edge* start, int axis, int count);
+
+  /// False if the channels are not known; then nothing is absorbed, and the constants are scalars.
+  bool is_usable() const { return !shape_.empty(); }
+  int64_t size() const { return std::ssize(scale_); }
+  /// Each value is repeated for as many neighbouring channels as it takes to cover them all.
+  void start_from(const std::vector<double>& scale, const std::vector<double>& shift);
+  /// Takes in a Mul, Div, Add, Sub or BatchNormalization of end(), if it fits.
+  bool absorb(const Node& node, bool may_shift = true);
+  /// Goes on while end() has one user that fits.
+  void absorb_users(bool may_shift = true);
+
+  /// The edge that the result stands for.
+  Edge* end() const { return end_; }
+  bool scales() const;
+  /// Both are float32, in the shape of the channels.
+  Tensor scale() const;
+  Tensor shift() const;
+
+ private:
+  using Values = std::vector<double>;
+  std::optional<Values> per_channel(const Edge* operand) const;
+  bool absorb_batch_norm(const Node& node);
+  bool accept(const Node& node, Values scale, Values shift);
+
+  Edge* end_;
+  int axis_;
+  int rank_;
+  Shape shape_;
+  Values scale_ = {1}, shift_ = {0};
+};
+
+}  // namespace tercel

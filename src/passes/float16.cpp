@@ -1,0 +1,157 @@
+// CPUs compute in float32, so a float16 model would otherwise convert before and after every node.
+#include <unordered_map>
+
+#include "ops/infer.h"
+#include "passes/editing.h"
+#include "passes/rules.h"
+
+namespace tercel {
+namespace {
+
+/// Operators whose result moves little when an input does. The others, such as comparisons, Floor and Cast to
+/// an integer, go on reading rounded values.
+bool is_arithmetic(const Node& node) {
+  return (node.op && node.is("Attention", "tercel")) || is_one_of(node, {"Abs",
+                                                                         "Add",
+                                                                         "AveragePool",
+                                                                         "BatchNormalization",
+                                                                         "Celu",
+                                                                         "Clip",
+                                                                         "Conv",
+                                                                         "ConvTranspose",
+                                                                         "Cos",
+                                                                         "Div",
+                                                                         "Einsum",
+                                                                         "Elu",
+                                                                         "Erf",
+                                                                         "Exp",
+                                                                         "GRU",
+                                                                         "Gelu",
+                                                                         "Gemm",
+                                                                         "GlobalAveragePool",
+                                                                         "GlobalMaxPool",
+                                                                         "GroupNormalization",
+                                                                         "HardSigmoid",
+                                                                         "HardSwish",
+                                                                         "InstanceNormalization",
+                                                                         "LSTM",
+                                                                         "LayerNormalization",
+                                                                         "LeakyRelu",
+                                                                         "Log",
+                                                                         "LogSoftmax",
+                                                                         "MatMul",
+                                                                         "Max",
+                                                                         "MaxPool",
+                                                                         "Mean",
+                                                                         "Min",
+                                                                         "Mish",
+                                                                         "Mul",
+                                                                         "Neg",
+                                                                         "PRelu",
+                                                                         "Pow",
+                                                                         "RMSNormalization",
+                                                                         "RNN",
+                                                                         "Reciprocal",
+                                                                         "ReduceL2",
+                                                                         "ReduceMax",
+                                                                         "ReduceMean",
+                                                                         "ReduceMin",
+                                                                         "ReduceSum",
+                                                                         "Relu",
+                                                                         "Resize",
+                                                                         "Selu",
+                                                                         "Sigmoid",
+                                                                         "Sin",
+                                                                         "Softmax",
+                                                                         "Softplus",
+                                                                         "Sqrt",
+                                                                         "Sub",
+                                                                         "Sum",
+                                                                         "Swish",
+                                                                         "Tanh"});
+}
+
+/// These follow their inputs: an embedding table stays in float16.
+bool only_moves(const Node& node) {
+  return node.op->reads_only_shapes ||
+         is_one_of(node,
+                   {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "IsNaN", "Pad", "Reshape",
+                    "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"});
+}
+
+bool is_float16(const Edge* edge) { return edge && edge->type.dtype == DType::Float16; }
+
+class Widener {
+ public:
+  explicit Widener(Graph& graph) : graph_(graph) {}
+
+  void visit(Node& node) {
+    if (std::none_of(node.inputs.begin(), node.inputs.end(), is_float16)) return;
+    const bool reads_wide = std::any_of(node.inputs.begin(), node.inputs.end(),
+                                        [&](Edge* edge) { return computed_.contains(edge); });
+    if (reads_wide && is_one_of(node, {"Cast"}) && is_float32(node.output())) {
+      graph_.replace_uses(node.output(), computed_[node.input(0)]);
+    } else if (is_arithmetic(node) || (reads_wide && only_moves(node))) {
+      attempt(node, true, [&] { add_wide_twin(node); });
+    }
+  }
+
+ private:
+  Edge* wide(Builder& build, Edge* edge) {
+    if (const auto found = computed_.find(edge); found != computed_.end()) return found->second;
+    Edge*& twin = converted_[edge];
+    if (twin) return twin;
+    const Tensor* constant = constant_of(edge);
+    twin = constant ? build.constant(cast(*constant, DType::Float32)) : build.cast(edge, DType::Float32);
+    if (constant && constant->owner()) constant->owner()->release_pages(constant->raw(), constant->bytes());
+    twin->name = edge->name;
+    return twin;
+  }
+
+  /// Each output is cast back for the users that stay narrow; pruning drops the casts that have none.
+  void add_wide_twin(Node& node) {
+    Builder build(graph_, &node);
+    std::vector<Edge*> inputs = node.inputs;
+    for (Edge*& input : inputs) {
+      if (is_float16(input) && (computed_.contains(input) || !node.op->reads_only_shapes))
+        input = wide(build, input);
+    }
+    std::vector<Edge*> outputs;
+    outputs.reserve(node.outputs.size());
+    for (const Edge* output : node.outputs)
+      outputs.push_back(output ? graph_.add_edge(output->name) : nullptr);
+    Node& twin = graph_.add_node(node.op_type, std::move(inputs), std::move(outputs), &node);
+    std::tie(twin.name, twin.domain, twin.opset, twin.op, twin.attributes, twin.origins) =
+        std::tie(node.name, node.domain, node.opset, node.op, node.attributes, node.origins);
+    infer_types(twin);
+    for (int i = 0; i < node.output_count(); ++i) {
+      if (!node.output(i)) continue;
+      Edge* result = twin.output(i);
+      result->type.shape = node.output(i)->type.shape;
+      Edge* narrow = is_float16(node.output(i)) ? build.cast(result, DType::Float16) : result;
+      if (narrow != result) computed_[narrow] = result;
+      narrow->name = result->name;
+      graph_.replace_uses(node.output(i), narrow);
+    }
+  }
+
+  Graph& graph_;
+  /// For a float16 edge, the float32 result that it was rounded from, or else its conversion.
+  std::unordered_map<const Edge*, Edge*> computed_, converted_;
+};
+
+}  // namespace
+
+void widen_float16(Graph& graph) {
+  if (std::none_of(graph.edges().begin(), graph.edges().end(),
+                   [](const Edge& edge) { return is_float16(&edge); }))
+    return;
+  Widener widener(graph);
+  sweep(graph, [&](Node& node) {
+    widener.visit(node);
+    return false;
+  });
+  graph.prune();
+}
+
+}  // namespace tercel

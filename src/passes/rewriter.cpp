@@ -1,0 +1,119 @@
+#include "passes/rewriter.h"
+
+#include "ops/shape/shape.h"
+#include "passes/editing.h"
+
+namespace tercel {
+namespace {
+
+/// Leaving a longer list of users is slow, and makes no difference to a rule, so that waits for prune().
+constexpr size_t kMostUsersSearched = 64;
+
+void inherit_origins(Node& heir, Node& node) {
+  if (node.origins.size() > heir.origins.size()) std::swap(node.origins, heir.origins);
+  std::move(node.origins.begin(), node.origins.end(), std::back_inserter(heir.origins));
+  if (!node.name.empty() && node.name != heir.name) heir.origins.push_back(node.name);
+}
+
+/// Takes the nodes that only `unused` needed out of the rules' sight, and frees such constants. The nodes
+/// stay in the graph without an operator until it is pruned. Their names go to `heir`, if there is one.
+void release(Edge* unused, Node* heir) {
+  std::vector<Edge*> pending = {unused};
+  while (!pending.empty()) {
+    Edge* edge = pending.back();
+    pending.pop_back();
+    if (!edge || edge->is_used() || edge->is_input) continue;
+    edge->constant.reset();
+    Node* node = edge->producer;
+    const auto is_used = [](const Edge* output) { return output && output->is_used(); };
+    if (!node || !node->op || std::any_of(node->outputs.begin(), node->outputs.end(), is_used)) continue;
+    if (heir) inherit_origins(*heir, *node);
+    node->op = nullptr;
+    node->op_type.clear();
+    for (int i = 0; i < std::ssize(node->inputs); ++i) {
+      if (!node->inputs[i] || node->inputs[i]->users.size() > kMostUsersSearched) continue;
+      pending.push_back(node->inputs[i]);
+      Graph::set_input(*node, i, nullptr);
+    }
+  }
+}
+
+}  // namespace
+
+void Rewriter::replace(Edge* edge, Edge* result) {
+  if (result->is_used() || !result->producer) return bypass(edge, result);
+  result->name = edge->name;
+  if (edge->type.shape) result->type = edge->type;
+  graph.replace_uses(edge, result);
+  release(edge, result->producer);
+}
+
+void Rewriter::bypass(Edge* edge, Edge* existing) {
+  if (existing->name.empty()) existing->name = edge->name;
+  graph.replace_uses(edge, existing);
+  release(edge, nullptr);
+}
+
+void Rewriter::set_input(Node& node, int index, Edge* edge) {
+  Edge* old = node.inputs[index];
+  Graph::set_input(node, index, edge);
+  release(old, nullptr);
+}
+
+Edge* Rewriter::transposed(Edge* edge, Shape order) {
+  if (const Node* earlier = made_by(edge, "Transpose")) {
+    const Shape first = permutation(earlier->attributes, static_cast<int>(order.size()));
+    for (int64_t& axis : order) axis = first[axis];
+    edge = earlier->input(0);
+  }
+  return std::is_sorted(order.begin(), order.end()) ? edge : (*this)("Transpose", {edge}, {{"perm", order}});
+}
+
+Edge* Rewriter::swapped(Edge* edge, int axis, int other) {
+  const int rank = edge->type.rank();
+  Shape order = first_axes(std::max(rank, 0));
+  std::swap(order[normalize_axis(axis, rank)], order[normalize_axis(other, rank)]);
+  return transposed(edge, std::move(order));
+}
+
+void apply_rules(Graph& graph, std::initializer_list<Rule> rules) {
+  sweep(graph, [&](Node& node) {
+    Rewriter rewriter(graph, node);
+    // A node that a rule cannot read is at fault itself, and says so if it ever runs.
+    attempt(node, true, [&] {
+      for (const Rule rule : rules) {
+        if (!node.output() || rule(rewriter, node)) return;
+      }
+    });
+    return false;
+  });
+  graph.prune();
+}
+
+const Tensor* constant_of(const Edge* edge) {
+  return edge && edge->constant && !edge->is_input ? &*edge->constant : nullptr;
+}
+
+std::optional<double> scalar_of(const Edge* edge) {
+  const Tensor* tensor = constant_of(edge);
+  if (!tensor || tensor->size() != 1 || !(is_float(tensor->dtype()) || is_integer(tensor->dtype())))
+    return std::nullopt;
+  return to_scalar<double>(*tensor);
+}
+
+std::optional<Shape> integers_of(const Node& node, std::string_view attribute, int index) {
+  if (!node.input(index)) return node.attributes.integers(attribute);
+  const Tensor* tensor = constant_of(node.input(index));
+  return tensor ? std::optional(to_vector<int64_t>(*tensor)) : std::nullopt;
+}
+
+Node* made_by(const Edge* edge, std::string_view op_type) {
+  return edge && edge->producer && is_one_of(*edge->producer, {op_type}) ? edge->producer : nullptr;
+}
+
+bool is_one_of(const Node& node, std::initializer_list<std::string_view> op_types) {
+  return node.op && !node.op->context && node.domain.empty() &&
+         std::find(op_types.begin(), op_types.end(), node.op_type) != op_types.end();
+}
+
+}  // namespace tercel

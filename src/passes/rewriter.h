@@ -1,0 +1,46 @@
+// Local rewrites: what they work with, and how they read nodes.
+#pragma once
+
+#include "ops/builder.h"
+
+namespace tercel {
+
+/// Builds in front of one node, and puts what it built in place of old edges.
+class Rewriter : public Builder {
+ public:
+  Rewriter(Graph& graph, Node& node) : Builder(graph, &node) {}
+
+  /// Puts `result`, which was just built, in place of `edge`. It keeps the old type, whose symbols later
+  /// nodes use.
+  void replace(Edge* edge, Edge* result);
+  /// Puts an existing edge in place of `edge`.
+  void bypass(Edge* edge, Edge* existing);
+  static void set_input(Node& node, int index, Edge* edge);
+  /// A Transpose, merged with the one that made `edge`.
+  Edge* transposed(Edge* edge, Shape order);
+  /// `edge` with two axes swapped.
+  Edge* swapped(Edge* edge, int axis, int other);
+};
+
+/// Returns whether it has replaced the node.
+using Rule = bool (*)(Rewriter&, Node&);
+/// Gives each node to the rules in turn, until one replaces it. A rule that fails changes nothing.
+void apply_rules(Graph& graph, std::initializer_list<Rule> rules);
+
+/// Null unless the edge is a constant, which an input with a default is not. It may be unaligned.
+const Tensor* constant_of(const Edge* edge);
+/// The value of a numeric constant of one element.
+std::optional<double> scalar_of(const Edge* edge);
+/// See InferContext::integers().
+std::optional<Shape> integers_of(const Node& node, std::string_view attribute, int index);
+/// The node that makes `edge`, if it is this standard operator.
+Node* made_by(const Edge* edge, std::string_view op_type);
+/// Whether the node is one of these built-in, standard operators.
+bool is_one_of(const Node& node, std::initializer_list<std::string_view> op_types);
+/// True only if provably so.
+inline bool same_shape(const Edge* a, const Edge* b) {
+  return a->type.shape && a->type.shape == b->type.shape;
+}
+inline bool is_float32(const Edge* edge) { return edge && edge->type.dtype == DType::Float32; }
+
+}  // namespace tercel

@@ -1,0 +1,31 @@
+// The parts of optimize(), in the order that it runs them.
+#pragma once
+
+#include "passes/rewriter.h"
+
+namespace tercel {
+
+/// Folds constants, merges twins and chains of views, and drops what does nothing. It infers every type anew,
+/// in subgraphs too, which the later parts must not: they rely on symbols staying the same.
+void simplify(Graph& graph);
+bool drop_no_op(Rewriter& rewriter, Node& node);
+bool merge_transposes(Rewriter& rewriter, Node& node);
+bool merge_reshapes(Rewriter& rewriter, Node& node);
+
+/// Computes each integer tensor that follows from shapes in one tercel.Dims node.
+void gather_shape_arithmetic(Graph& graph);
+
+bool recognise_activation(Rewriter& rewriter, Node& node);
+bool recognise_softmax(Rewriter& rewriter, Node& node);
+
+/// Makes chains of float16 arithmetic compute in float32.
+void widen_float16(Graph& graph);
+
+bool recognise_layer_norm(Rewriter& rewriter, Node& node);
+bool recognise_group_norm(Rewriter& rewriter, Node& node);
+bool recognise_attention(Rewriter& rewriter, Node& node);
+bool fold_padding(Rewriter& rewriter, Node& node);
+bool fold_into_weights(Rewriter& rewriter, Node& node);
+bool spell_out_batch_norm(Rewriter& rewriter, Node& node);
+
+}  // namespace tercel

@@ -1,0 +1,215 @@
+// Constant folding and common subexpressions, in one sweep.
+#include <bit>
+#include <cstring>
+#include <unordered_map>
+
+#include "ops/infer.h"
+#include "ops/reference.h"
+#include "passes/editing.h"
+#include "passes/rules.h"
+
+namespace tercel {
+namespace {
+
+// How much larger than its inputs a folded result may be. An Expand that is left costs nothing.
+constexpr int64_t kMostGrowthOfExpand = int64_t{1} << 20;
+constexpr int64_t kMostGrowthOfNode = int64_t{16} << 20;
+constexpr int64_t kMostGrowthOfModel = int64_t{256} << 20;
+/// Quantized weights of more elements stay quantized.
+constexpr int64_t kMostDequantized = 1024;
+/// Larger constants are never read to be compared.
+constexpr size_t kMostComparedBytes = 256;
+
+std::optional<std::string_view> compared_bytes(const Tensor* tensor) {
+  if (!tensor || tensor->dtype() == DType::String || !tensor->is_dense() ||
+      tensor->bytes() > kMostComparedBytes)
+    return std::nullopt;
+  return std::string_view(static_cast<const char*>(tensor->raw()), tensor->bytes());
+}
+
+bool same_tensor(const Tensor* a, const Tensor* b) {
+  const auto bytes = compared_bytes(a);
+  return bytes && bytes == compared_bytes(b) && a->dtype() == b->dtype() && a->shape() == b->shape();
+}
+
+bool same_attribute(const Attribute& a, const Attribute* b) {
+  if (!b || a.data.index() != b->data.index()) return false;
+  const auto same = [&]<class T>(const T& value) {
+    const T& other = std::get<T>(b->data);
+    // Floats are compared as bits, because 0 and -0 differ.
+    if constexpr (std::is_same_v<T, Tensor>) {
+      return same_tensor(&value, &other);
+    } else if constexpr (std::is_same_v<T, float>) {
+      return std::bit_cast<uint32_t>(value) == std::bit_cast<uint32_t>(other);
+    } else if constexpr (std::is_same_v<T, std::vector<float>>) {
+      return value.size() == other.size() &&
+             (value.empty() || std::memcmp(value.data(), other.data(), value.size() * sizeof(float)) == 0);
+    } else if constexpr (std::equality_comparable<T>) {
+      return value == other;
+    } else {
+      return false;
+    }
+  };
+  return std::visit(same, a.data);
+}
+
+size_t hash_of(const Node& node) {
+  size_t hash = std::hash<const void*>()(node.op);
+  const auto add = [&](size_t value) { hash = hash * 1000003 + value; };
+  for (const Edge* input : node.inputs) {
+    const auto bytes = compared_bytes(constant_of(input));
+    add(bytes ? std::hash<std::string_view>()(*bytes) : std::hash<const void*>()(input));
+  }
+  for (const Attribute& attribute : node.attributes.items()) {
+    if (const auto* integer = std::get_if<int64_t>(&attribute.data)) add(*integer);
+    if (const auto* number = std::get_if<float>(&attribute.data)) add(std::hash<float>()(*number));
+    if (const auto* list = std::get_if<Shape>(&attribute.data))
+      std::for_each(list->begin(), list->end(), add);
+  }
+  return hash;
+}
+
+bool are_twins(const Node& a, const Node& b) {
+  const auto& attributes = a.attributes.items();
+  return a.op == b.op && a.opset == b.opset && attributes.size() == b.attributes.items().size() &&
+         std::equal(a.inputs.begin(), a.inputs.end(), b.inputs.begin(), b.inputs.end(),
+                    [](const Edge* x, const Edge* y) {
+                      return x == y || same_tensor(constant_of(x), constant_of(y));
+                    }) &&
+         std::equal(a.outputs.begin(), a.outputs.end(), b.outputs.begin(), b.outputs.end(),
+                    [](const Edge* x, const Edge* y) { return !x == !y; }) &&
+         std::all_of(attributes.begin(), attributes.end(), [&](const Attribute& item) {
+           return same_attribute(item, b.attributes.find(item.name));
+         });
+}
+
+/// Replaces an output whose tracked elements are all known, such as the Shape of a tensor of fixed size.
+bool fold_tracked(Rewriter& rewriter, Node& node) {
+  for (Edge* output : node.outputs) {
+    const auto values = output && output->elements ? to_shape(*output->elements) : std::nullopt;
+    const auto shape = values && output->type.shape ? to_shape(*output->type.shape) : std::nullopt;
+    if (shape)
+      rewriter.bypass(output, rewriter.constant(cast(Tensor::of(*values, *shape), output->type.dtype)));
+  }
+  return node.op == nullptr;
+}
+
+bool expands_quantized_weights(const Node& node) {
+  if (node.op_type != "Cast" && !node.op_type.starts_with("Dequantize")) return false;
+  const Tensor& weights = *node.input(0)->constant;
+  const bool is_narrow = bits_of(weights.dtype()) <= 8 && weights.dtype() != DType::Bool;
+  return weights.size() > kMostDequantized &&
+         (node.op_type != "Cast" || (is_narrow && is_float(node.output()->type.dtype)));
+}
+
+/// Captured constants move into the subgraphs, where they can be folded and packed.
+void trim_captures(Node& node) {
+  drop_captures(node, [](const Edge* outer, const std::vector<Edge*>& inner) {
+    const Tensor* constant = constant_of(outer);
+    if (!constant)
+      return std::none_of(inner.begin(), inner.end(), [](const Edge* edge) { return edge->is_used(); });
+    for (Edge* edge : inner) {
+      edge->constant = *constant;
+      edge->type = outer->type;
+    }
+    return true;
+  });
+}
+
+bool inline_decided_if(Graph& graph, Node& node) {
+  const Tensor* condition = is_one_of(node, {"If"}) ? constant_of(node.input(0)) : nullptr;
+  if (!condition || condition->size() != 1 || condition->dtype() != DType::Bool) return false;
+  Graph& branch = node.attributes.graph(to_scalar<bool>(*condition) ? "then_branch" : "else_branch");
+  if (std::ssize(branch.inputs()) != node.captures || branch.outputs().size() != node.outputs.size())
+    return false;
+  const std::vector<Edge*> captures(node.inputs.end() - node.captures, node.inputs.end());
+  replace_node(graph, node, splice(graph, node, std::move(branch), captures));
+  return true;
+}
+
+class Simplifier {
+ public:
+  void run(Graph& graph) {
+    std::unordered_multimap<size_t, const Node*> seen;
+    seen.reserve(graph.nodes().size());
+    sweep(graph, [&](Node& node) {
+      bool inlined = false;
+      // Whatever fails here is left as it is, to fail if it ever runs.
+      attempt(node, true, [&] {
+        if (node.subgraphs().empty()) return simplify_node(graph, node, seen);
+        inlined = inline_decided_if(graph, node);
+        if (!inlined) simplify_subgraphs(node);
+      });
+      return inlined;
+    });
+    graph.prune();
+  }
+
+ private:
+  void simplify_subgraphs(Node& node) {
+    trim_captures(node);
+    infer_types(node);
+    for (Graph* subgraph : node.subgraphs()) run(*subgraph);
+    trim_captures(node);
+    infer_types(node);
+  }
+
+  void simplify_node(Graph& graph, Node& node, std::unordered_multimap<size_t, const Node*>& seen) {
+    infer_types(node);
+    if (node.op->is_random || !node.output()) return;
+    Rewriter rewriter(graph, node);
+    if (fold_tracked(rewriter, node) || drop_no_op(rewriter, node) || fold(rewriter, node) ||
+        merge_transposes(rewriter, node) || merge_reshapes(rewriter, node))
+      return;
+    constexpr int kMostAlike = 8;
+    const size_t hash = hash_of(node);
+    int alike = 0;
+    for (auto [entry, end] = seen.equal_range(hash); entry != end; ++entry) {
+      if (++alike == kMostAlike) return;
+      if (!are_twins(node, *entry->second)) continue;
+      for (int i = 0; i < node.output_count(); ++i) {
+        if (node.output(i)) rewriter.bypass(node.output(i), entry->second->output(i));
+      }
+      return;
+    }
+    seen.emplace(hash, &node);
+  }
+
+  bool fold(Rewriter& rewriter, Node& node) {
+    if (!std::all_of(node.inputs.begin(), node.inputs.end(),
+                     [](const Edge* edge) { return !edge || constant_of(edge); }) ||
+        expands_quantized_weights(node))
+      return false;
+    std::vector<Value> inputs;
+    int64_t growth = 0;
+    for (const Edge* input : node.inputs) {
+      inputs.push_back(input ? Value(*input->constant) : Value());
+      if (input) growth -= static_cast<int64_t>(input->constant->bytes());
+    }
+    for (const Edge* output : node.outputs) {
+      if (!output) continue;
+      if (!output->type.is_tensor() || !output->type.shape) return false;
+      // A size that depends on the data, as in NonZero or Unique, is bounded by that of the data.
+      const auto shape = to_shape(*output->type.shape);
+      if (shape)
+        growth =
+            checked_add(growth, element_count(*shape) * static_cast<int64_t>(size_of(output->type.dtype)));
+    }
+    if (growth > std::min(node.is("Expand") ? kMostGrowthOfExpand : kMostGrowthOfNode, allowance_))
+      return false;
+    const std::vector<Value> results = evaluate(node, inputs);
+    allowance_ -= std::max<int64_t>(growth, 0);
+    for (int i = 0; i < node.output_count(); ++i) {
+      if (node.output(i)) rewriter.bypass(node.output(i), rewriter.constant(results[i].tensor()));
+    }
+    return true;
+  }
+
+  int64_t allowance_ = kMostGrowthOfModel;
+};
+
+}  // namespace
+
+void simplify(Graph& graph) { Simplifier().run(graph); }
+
+}  // namespace tercel
