@@ -16,3 +16,5 @@ file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tercel 
 foreach(entry ${entries})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tercel/${entry} ${package}/${entry} SYMBOLIC COPY_ON_ERROR)
 endforeach()
+# Python may be told not to cache bytecode, and compiling the package would then take most of its import time.
+add_custom_command(TARGET tercel_python POST_BUILD COMMAND ${Python_EXECUTABLE} -m compileall -lq ${package})

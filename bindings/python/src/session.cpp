@@ -63,6 +63,12 @@ nb::dict dict_of(const StepProfile& step) {
   return result;
 }
 
+nb::list list_of(const std::vector<StepProfile>& steps) {
+  nb::list list;
+  for (const StepProfile& step : steps) list.append(dict_of(step));
+  return list;
+}
+
 class PythonSession {
  public:
   /// `source` is a path (str) or a model (bytes).
@@ -124,10 +130,11 @@ class PythonSession {
     std::vector<Value> outputs(session().outputs().size());
     std::vector<StepProfile> steps;
     execute(feeds, outputs, nullptr, &steps);
-    nb::list results;
-    for (const StepProfile& step : steps) results.append(dict_of(step));
-    return results;
+    return list_of(steps);
   }
+
+  /// Has each later run append its profile to the list `runs`, or none if that is None.
+  void trace_into(const nb::object& runs) { trace_ = runs; }
 
  private:
   std::vector<Value> inputs_of(nb::handle feeds, Lenders& lenders) const {
@@ -161,11 +168,18 @@ class PythonSession {
     const std::vector<Value> inputs = inputs_of(feeds, lenders);
     RunOptions options{.cancel = terminator ? &terminator->terminate : nullptr, .profile = steps};
     if (PyThread_get_thread_ident() == main_thread) options.heartbeat = check_signals;
-    const nb::gil_scoped_release unlocked;
-    session_->run_into(inputs, outputs, options);
+    const nb::object trace = trace_;
+    std::vector<StepProfile> traced;
+    if (!trace.is_none() && !steps) options.profile = &traced;
+    {
+      const nb::gil_scoped_release unlocked;
+      session_->run_into(inputs, outputs, options);
+    }
+    if (!traced.empty()) trace.attr("append")(list_of(traced));
   }
 
   nb::bytes bytes_;
+  nb::object trace_ = nb::none();
   std::optional<Session> session_;
 };
 
@@ -195,6 +209,7 @@ void bind_session(nb::module_& module) {
            "Returns the named outputs, or all of them if output_names is None.")
       .def("_run_bound", &PythonSession::run_bound, "input_feed"_a, "bound"_a, "run_options"_a = nb::none())
       .def("profile", &PythonSession::profile, "input_feed"_a, "Runs once, and returns what each step cost.")
+      .def("_trace_into", &PythonSession::trace_into, "runs"_a.none())
       .def("get_inputs", infos<&Session::inputs>)
       .def("get_outputs", infos<&Session::outputs>)
       .def("get_overridable_initializers", infos<&Session::overridable_inputs>)

@@ -54,6 +54,9 @@ class SessionOptions:
     """Set to "fast" to allow 16-bit products."""
     keep_weights_mapped: bool = False
     """Saves memory, but the model's files must then not change while the session lives."""
+    enable_profiling: bool = False
+    """Records every run, for InferenceSession.end_profiling()."""
+    profile_file_prefix: str = "tercel_profile"
 
     # These tune ONNX Runtime's internals. They are accepted, and change nothing.
     inter_op_num_threads: int = 0
@@ -67,9 +70,7 @@ class SessionOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-    profile_file_prefix: str = "onnxruntime_profile_"
-    # These would have ONNX Runtime write a file, so setting them warns.
-    enable_profiling: bool = False
+    # This would have ONNX Runtime write a file, so setting it warns.
     optimized_model_filepath: str | os.PathLike[str] = ""
 
     def __init__(self) -> None:
@@ -115,9 +116,7 @@ class SessionOptions:
         if self.precision not in ("default", "fast"):
             raise InvalidArgument(f'precision must be "default" or "fast", not {self.precision!r}')
         if self.optimized_model_filepath:
-            warnings.warn("Tercel optimizes at each load, and writes no optimized model", stacklevel=3)
-        if self.enable_profiling:
-            warnings.warn("Tercel writes no trace file; use InferenceSession.profile()", stacklevel=3)
+            warnings.warn("Tercel optimizes at each load, and writes no optimized model", stacklevel=4)
         return {
             "threads": max(self.intra_op_num_threads, 0),
             "optimize": self.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,

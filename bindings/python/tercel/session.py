@@ -45,7 +45,14 @@ class InferenceSession(_tercel.Session):
         self._loaded_options = (sess_options or SessionOptions())._copy()
         self._sess_options = sess_options or SessionOptions()
         InferenceSession.set_providers(self, providers, provider_options)
+        self._open(source)
+
+    def _open(self, source: str | bytes) -> None:
         self._load(source, self._loaded_options._settings())
+        self._traced_runs: list[list[_tercel.StepProfile]] | None = None
+        if self._loaded_options.enable_profiling:
+            self._traced_runs = []
+            self._trace_into(self._traced_runs)
 
     def run_with_ort_values(
         self,
@@ -107,8 +114,12 @@ class InferenceSession(_tercel.Session):
     enable_fallback = disable_fallback
 
     def end_profiling(self) -> str:
-        """No trace file is written, so this names none; see profile()."""
-        return ""
+        """Writes the runs that enable_profiling recorded to a new file, and returns its name ("" if none)."""
+        from .trace import write_trace
+
+        runs, self._traced_runs = self._traced_runs, None
+        self._trace_into(None)
+        return "" if runs is None else write_trace(runs, self._loaded_options.profile_file_prefix)
 
     def __getstate__(self) -> dict[str, Any]:
         """A session from a path is pickled as that path, and one from bytes with its bytes."""
@@ -117,4 +128,4 @@ class InferenceSession(_tercel.Session):
     def __setstate__(self, state: dict[str, Any]) -> None:
         _tercel.Session.__init__(self)
         self.__dict__.update(state)
-        self._load(self._source, self._loaded_options._settings())
+        self._open(self._source)

@@ -2,6 +2,7 @@
 
 import _thread
 import gc
+import json
 import pickle
 import queue
 import subprocess
@@ -218,6 +219,18 @@ def test_profile_lists_the_steps():
     assert len(steps) == 2
     assert "Add" in steps[0]["kernel"] and "Neg" in steps[1]["kernel"]
     assert steps[0]["start_nanoseconds"] + steps[0]["nanoseconds"] <= steps[1]["start_nanoseconds"]
+
+
+def test_end_profiling_writes_every_run(tmp_path):
+    session = load(ADD, optimize=False, enable_profiling=True, profile_file_prefix=str(tmp_path / "trace"))
+    for _ in range(3):
+        session.run(None, {"x": X, "b": B})
+    name = session.end_profiling()
+    assert name.startswith(str(tmp_path / "trace"))
+    with open(name) as file:
+        starts = [event["ts"] for event in json.load(file)]
+    assert len(starts) == 6 and starts == sorted(starts)
+    assert session.end_profiling() == ""
 
 
 def test_import_is_light():
