@@ -28,6 +28,7 @@ endif()
 set_source_files_properties(src/api/system.cpp PROPERTIES COMPILE_DEFINITIONS TERCEL_VERSION="${PROJECT_VERSION}")
 include(cmake/Operators.cmake)
 include(cmake/CpuKernels.cmake)
+include(cmake/OptionalLibraries.cmake)
 include(cmake/Library.cmake)
 
 if(TERCEL_CLI)

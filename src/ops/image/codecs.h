@@ -1,0 +1,21 @@
+// One decoder for each file format. Each gives RGB, and fails as decode_image() does.
+#pragma once
+
+#include "ops/image/decode.h"
+
+namespace tercel {
+
+Tensor decode_jpeg(std::span<const uint8_t> file);
+Tensor decode_png(std::span<const uint8_t> file);
+Tensor decode_bmp(std::span<const uint8_t> file);
+Tensor decode_pnm(std::span<const uint8_t> file);
+
+/// Uninitialized RGB pixels. Refuses sizes that only a damaged or hostile header would claim.
+Tensor allocate_image(int64_t height, int64_t width);
+
+/// Maps [0, most] to [0, 255].
+inline uint8_t to_byte(uint64_t sample, uint64_t most) {
+  return static_cast<uint8_t>((std::min(sample, most) * 255 + most / 2) / most);
+}
+
+}  // namespace tercel
