@@ -12,6 +12,7 @@ namespace {
 
 /// Beyond any tensor's size, yet small enough that sums of a few cannot overflow.
 constexpr int64_t kFarAway = int64_t{1} << 60;
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
 
 Dim shared_heads(const Dim& heads, const Dim& other) {
   if (heads == other || other == 1) return heads;
@@ -59,73 +60,125 @@ void infer_attention(InferContext& context) {
                "the mask must broadcast to the scores, {}, but {}", shape, context.describe(kAttentionBias));
 }
 
-/// Turns scores into weights that sum to 1.
-void softmax(std::span<double> scores) {
-  double most = -std::numeric_limits<double>::infinity();
-  for (const double score : scores) most = std::max(most, score);
-  double sum = 0;
-  for (double& score : scores) sum += score = std::exp(score - most);
-  for (double& score : scores) score /= sum;
+void infer_scores(InferContext& context) {
+  infer_attention(context);
+  context.output().shape->back() = context.shape(kAttentionKey).end()[-2];
 }
 
+/// Computes a row of scores at a time, in double precision.
 template <class T>
-void attend(const RunContext& context) {
-  const auto options = AttentionOptions::of(context.attributes);
-  const Tensor &q = context.input(0), &k = context.input(1), &v = context.input(2), &y = context.output();
-  const auto optional = [&](int index) { return context.has(index) ? &context.input(index) : nullptr; };
-  const int64_t queries = q.dim(-2), keys = k.dim(-2), depth = q.dim(-1), width = v.dim(-1);
-  const double scale = options.scale_for(depth);
-  const auto leading = std::span(y.shape()).first(y.rank() - 2);
-  const int64_t matrices = element_count(leading), per_batch = leading.empty() ? 1 : matrices / leading[0];
-  Shape scores_shape = y.shape();
-  scores_shape.back() = keys;
-  Tensor bias = context.has(kAttentionBias) ? context.input(kAttentionBias) : Tensor::scalar(T{0});
-  bias = bias.view(scores_shape, broadcast_strides(bias, scores_shape));
+class Scorer {
+ public:
+  explicit Scorer(const RunContext& context)
+      : context_(context),
+        options_(AttentionOptions::of(context.attributes)),
+        leading_(std::span(context.output().shape()).first(context.output().rank() - 2)),
+        queries_(context.input(kAttentionQuery).dim(-2)),
+        keys_(context.input(kAttentionKey).dim(-2)),
+        bias_(context.has(kAttentionBias) ? context.input(kAttentionBias) : Tensor::scalar(T{0})) {
+    Shape shape = context.output().shape();
+    shape.back() = keys_;
+    bias_ = bias_.view(shape, broadcast_strides(bias_, shape));
+  }
 
-  const int64_t grain = 1 + (1 << 15) / (1 + keys * (depth + width));
-  parallel_for(matrices * queries, grain, [&](int64_t begin, int64_t end) {
-    std::vector<double> scores, sums;
-    for (int64_t row = begin; row < end; ++row) {
-      const int64_t matrix = row / queries, query = row % queries;
-      const auto row_of = [&](const Tensor& operand, int64_t index) {
-        return operand.data<T>() + attention_matrix_offset(operand, leading, matrix) +
-               index * operand.stride(-2);
-      };
-      const KeyRange seen = options
-                                .visibility(queries, keys, optional(kAttentionKeyCounts),
-                                            optional(kAttentionFirstPositions), matrix / per_batch)
-                                .of(query);
-      const T *q_row = row_of(q, query), *bias_row = row_of(bias, query), *k_row = row_of(k, seen.begin);
-      scores.clear();
-      bool masked = true;
-      for (int64_t key = seen.begin; key < seen.end; ++key, k_row += depth) {
-        double score = 0;
-        for (int64_t d = 0; d < depth; ++d) score += static_cast<double>(q_row[d]) * k_row[d];
-        score *= scale;
-        if (options.softcap > 0) score = options.softcap * std::tanh(score / options.softcap);
-        scores.push_back(score + bias_row[key * bias.stride(-1)]);
-        masked &= scores.back() == -std::numeric_limits<double>::infinity();
+  /// Calls `use` for each row of the output, with the keys that it sees and their scores.
+  void for_rows(ScoreStage stage, FunctionRef<void(int64_t, KeyRange, std::span<const double>)> use) const {
+    const int64_t rows = element_count(leading_) * queries_;
+    const int64_t per_batch = leading_.empty() ? rows : rows / leading_[0];
+    parallel_for(rows, 1 + 256 / (1 + keys_), [&](int64_t begin, int64_t end) {
+      std::vector<double> scores;
+      for (int64_t row = begin; row < end; ++row) {
+        const KeyVisibility visibility =
+            options_.visibility(queries_, keys_, optional(kAttentionKeyCounts),
+                                optional(kAttentionFirstPositions), row / per_batch);
+        const KeyRange seen = stage < ScoreStage::Masked ? KeyRange{0, keys_} : visibility.of(row % queries_);
+        scores.resize(seen.end - seen.begin);
+        score(row, seen, stage, scores);
+        if (stage == ScoreStage::Weights) softmax(scores);
+        use(row, seen, scores);
       }
-      T* y_row = y.data<T>() + row * width;
-      if (masked) {
-        std::fill_n(y_row, width,
-                    options.zero_masked_rows || keys == 0 ? 0 : std::numeric_limits<T>::quiet_NaN());
-        continue;
-      }
-      softmax(scores);
-      sums.assign(width, 0);
-      const T* v_row = row_of(v, seen.begin);
-      for (const double weight : scores) {
-        for (int64_t d = 0; d < width; ++d) sums[d] += weight * v_row[d];
-        v_row += width;
-      }
-      std::copy(sums.begin(), sums.end(), y_row);
+    });
+  }
+
+  /// Row `index` of the operand's matrix that goes with a row of the output.
+  const T* row_of(const Tensor& operand, int64_t row, int64_t index) const {
+    return operand.data<T>() + attention_matrix_offset(operand, leading_, row / queries_) +
+           index * operand.stride(-2);
+  }
+
+  /// What a row that is wholly masked consists of.
+  double masked_weight() const {
+    return options_.zero_masked_rows || keys_ == 0 ? 0 : std::numeric_limits<double>::quiet_NaN();
+  }
+
+ private:
+  const Tensor* optional(int index) const { return context_.has(index) ? &context_.input(index) : nullptr; }
+
+  void score(int64_t row, KeyRange seen, ScoreStage stage, std::span<double> scores) const {
+    const int64_t depth = context_.input(kAttentionQuery).dim(-1);
+    const double scale = options_.scale_for(depth), cap = stage >= ScoreStage::Capped ? options_.softcap : 0;
+    const T* query = row_of(context_.input(kAttentionQuery), row, row % queries_);
+    const T* key = row_of(context_.input(kAttentionKey), row, seen.begin);
+    const T* bias = row_of(bias_, row, row % queries_) + seen.begin * bias_.stride(-1);
+    for (size_t i = 0; i < scores.size(); ++i, key += depth) {
+      double sum = 0;
+      for (int64_t d = 0; d < depth; ++d) sum += static_cast<double>(query[d]) * key[d];
+      scores[i] = cap > 0 ? cap * std::tanh(sum * scale / cap) : sum * scale;
+      if (stage >= ScoreStage::Masked) scores[i] += bias[i * bias_.stride(-1)];
     }
+  }
+
+  /// Leaves no weights if every score is masked.
+  static void softmax(std::vector<double>& scores) {
+    if (std::all_of(scores.begin(), scores.end(), [](double score) { return score == kMasked; }))
+      scores.clear();
+    double most = kMasked, sum = 0;
+    for (const double score : scores) most = std::max(most, score);
+    for (double& score : scores) sum += score = std::exp(score - most);
+    for (double& score : scores) score /= sum;
+  }
+
+  const RunContext& context_;
+  AttentionOptions options_;
+  std::span<const int64_t> leading_;
+  int64_t queries_, keys_;
+  Tensor bias_;
+};
+
+void run_attention(RunContext& context) {
+  dispatch<float, double>(context.input(0).dtype(), [&]<class T>(T) {
+    const Scorer<T> scorer(context);
+    const int64_t width = context.output().dim(-1);
+    scorer.for_rows(ScoreStage::Weights, [&](int64_t row, KeyRange seen, std::span<const double> weights) {
+      auto* sums = static_cast<double*>(thread_scratch(width * sizeof(double)));
+      std::fill_n(sums, width, weights.empty() ? scorer.masked_weight() : 0);
+      const T* value = scorer.row_of(context.input(kAttentionValue), row, seen.begin);
+      for (const double weight : weights) {
+        for (int64_t d = 0; d < width; ++d) sums[d] += weight * value[d];
+        value += width;
+      }
+      std::copy_n(sums, width, context.output().data<T>() + row * width);
+    });
   });
 }
 
-void run_attention(RunContext& context) {
-  dispatch<float, double>(context.input(0).dtype(), [&]<class T>(T) { attend<T>(context); });
+void run_scores(RunContext& context) {
+  const int64_t code = context.attributes.integer("stage");
+  TERCEL_CHECK(code >= 0 && code <= static_cast<int>(ScoreStage::Weights), "there is no output mode {}",
+               code);
+  const auto stage = static_cast<ScoreStage>(code);
+  dispatch<float, double>(context.input(0).dtype(), [&]<class T>(T) {
+    const Scorer<T> scorer(context);
+    const int64_t keys = context.output().dim(-1);
+    scorer.for_rows(stage, [&](int64_t row, KeyRange seen, std::span<const double> scores) {
+      T* out = context.output().data<T>() + row * keys;
+      std::fill_n(out, keys,
+                  stage != ScoreStage::Weights ? kMasked
+                  : scores.empty()             ? scorer.masked_weight()
+                                               : 0);
+      std::copy(scores.begin(), scores.end(), out + seen.begin);
+    });
+  });
 }
 
 }  // namespace
@@ -160,7 +213,7 @@ double AttentionOptions::scale_for(int64_t head_size) const {
 KeyVisibility AttentionOptions::visibility(int64_t queries, int64_t keys, const Tensor* key_counts,
                                            const Tensor* first_positions, int64_t batch) const {
   const auto read = [&](const Tensor* integers, int64_t fallback) {
-    return integers ? std::clamp(batch_integer(*integers, batch), -kFarAway, kFarAway) : fallback;
+    return integers ? batch_integer(*integers, batch) : fallback;
   };
   const int64_t count = read(key_counts, keys);
   int64_t position = alignment == Alignment::Start ? 0 : count - queries;
@@ -181,7 +234,8 @@ int64_t attention_matrix_offset(const Tensor& operand, std::span<const int64_t> 
 
 int64_t batch_integer(const Tensor& integers, int64_t batch) {
   const int64_t index = integers.size() == 1 ? 0 : batch * integers.stride(0);
-  return integers.dtype() == DType::Int32 ? integers.data<int32_t>()[index] : integers.data<int64_t>()[index];
+  if (integers.dtype() == DType::Int32) return integers.data<int32_t>()[index];
+  return std::clamp(integers.data<int64_t>()[index], -kFarAway, kFarAway);
 }
 
 void require_batch_integers(const InferContext& context, int index, const Dim& batch) {
@@ -199,6 +253,12 @@ std::span<const OpDef> attention_core_operators() {
        .inputs = {3, 6},
        .infer = infer_attention,
        .run = run_attention,
+       .widen = Widen::Floats},
+      {.name = "AttentionScores",
+       .domain = kTercelDomain,
+       .inputs = {3, 6},
+       .infer = infer_scores,
+       .run = run_scores,
        .widen = Widen::Floats},
   };
   return ops;

@@ -22,6 +22,10 @@ enum AttentionInput : uint8_t {
   kAttentionFirstPositions,
 };
 
+/// tercel.AttentionScores takes the same inputs and attributes, and gives the scores, [..., S, T], as they
+/// are at its attribute `stage`. It serves the rare outputs and options that need them.
+enum class ScoreStage : uint8_t { Scaled, Capped, Masked, Weights };
+
 /// The keys [begin, end), with 0 <= begin <= end <= T.
 struct KeyRange {
   int64_t begin = 0;
@@ -76,7 +80,7 @@ struct AttentionOptions {
 /// Y's shape without its last two axes. The operand is Q, K, V, the bias or Y, of any strides.
 int64_t attention_matrix_offset(const Tensor& operand, std::span<const int64_t> leading, int64_t matrix);
 
-/// Element `batch` of a tensor of integers, or its only one.
+/// Element `batch` of a tensor of integers, or its only one, limited so that sums cannot overflow.
 int64_t batch_integer(const Tensor& integers, int64_t batch);
 /// Fails unless an input, if present, holds one integer or one for each of `batch` entries.
 void require_batch_integers(const InferContext& context, int index, const Dim& batch);

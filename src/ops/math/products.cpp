@@ -3,6 +3,7 @@
 #include "core/strided.h"
 #include "ops/builder.h"
 #include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
 #include "ops/math/slices.h"
 
 namespace tercel {
@@ -80,23 +81,14 @@ void multiply(const Tensor& left, const Tensor& right, const Tensor& output) {
   });
 }
 
-void check_depth(const InferContext& context, const Dim& left, const Dim& right) {
+void check_depth(const InferContext& context, const Dim& left, const Dim& right, int a = 0, int b = 1) {
   TERCEL_CHECK(!differ(left, right), "rows of {} cannot multiply columns of {}: {} and {}", left, right,
-               context.describe(0), context.describe(1));
+               context.describe(a), context.describe(b));
 }
 
 void infer_matmul(InferContext& context) {
   context.require_same_dtype({0, 1});
-  const Dims& a = context.shape(0);
-  const Dims& b = context.shape(1);
-  TERCEL_CHECK(!a.empty() && !b.empty(), "a scalar is no matrix: {} and {}", context.describe(0),
-               context.describe(1));
-  const auto matrix = [](const Dims& dims) { return dims.end() - std::min<int64_t>(std::ssize(dims), 2); };
-  check_depth(context, a.back(), *matrix(b));
-  Dims shape = broadcast(Dims(a.begin(), matrix(a)), Dims(b.begin(), matrix(b)));
-  if (a.size() > 1) shape.push_back(*matrix(a));
-  if (b.size() > 1) shape.push_back(b.back());
-  context.set_shape(0, std::move(shape));
+  context.set_shape(0, matmul_shape(context, 0, 1));
 }
 
 /// All leading axes as one.
@@ -256,6 +248,19 @@ void run_det(RunContext& context) {
 }
 
 }  // namespace
+
+Dims matmul_shape(const InferContext& context, int left, int right) {
+  const Dims& a = context.shape(left);
+  const Dims& b = context.shape(right);
+  TERCEL_CHECK(!a.empty() && !b.empty(), "a scalar is no matrix: {} and {}", context.describe(left),
+               context.describe(right));
+  const auto matrix = [](const Dims& dims) { return dims.end() - std::min<int64_t>(std::ssize(dims), 2); };
+  check_depth(context, a.back(), *matrix(b), left, right);
+  Dims shape = broadcast(Dims(a.begin(), matrix(a)), Dims(b.begin(), matrix(b)));
+  if (a.size() > 1) shape.push_back(*matrix(a));
+  if (b.size() > 1) shape.push_back(b.back());
+  return shape;
+}
 
 std::span<const OpDef> product_operators() {
   static const OpDef ops[] = {
