@@ -17,8 +17,12 @@ if(TERCEL_CLI)
 endif()
 
 if(SKBUILD)
-  set_target_properties(tercel_python PROPERTIES INSTALL_RPATH ${origin})
-  install(TARGETS tercel tercel_python DESTINATION ${library_folder})
+  set_target_properties(tercel tercel_python PROPERTIES INSTALL_RPATH ${origin})
+  install(TARGETS tercel_python DESTINATION ${library_folder})
+  install(TARGETS tercel RUNTIME_DEPENDENCY_SET linked DESTINATION ${library_folder})
+  # The wheel carries the shared libraries that it was linked with, but for those that every system has.
+  install(RUNTIME_DEPENDENCY_SET linked DESTINATION ${library_folder} PRE_EXCLUDE_REGEXES
+    "^ld-" "^lib(c|m|z|dl|pthread|gcc_s|stdc[+][+]|c[+][+])[.]" "^/usr/lib/lib")
   return()
 endif()
 

@@ -9,16 +9,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
-SYSTEM_LIBRARIES = r"lib(tercel|stdc\+\+|m|c|gcc_s|pthread|dl)\.so.*|ld-linux.*"
+SYSTEM_LIBRARIES = r"lib(stdc\+\+|m|c|z|gcc_s|pthread|dl)\.so.*|ld-linux.*"
 
 
 def run(*command, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
     return subprocess.check_output(command, cwd="/", env=environment, text=True)
-
-
-def needed_libraries(binary):
-    return re.findall(r"\(NEEDED\).*\[(.*)\]", run("readelf", "--dynamic", binary))
 
 
 def test_find_package(tmp_path):
@@ -45,4 +41,5 @@ def test_wheel_from_git_with_gcc(tmp_path):
     (package,) = tmp_path.glob("venv/lib/*/site-packages/tercel")
     assert (package / "py.typed").exists() and (package / "_tercel.pyi").exists()
     for binary in [*package.glob("*.so"), package / "bin" / "tercel"]:
-        assert [name for name in needed_libraries(binary) if not re.fullmatch(SYSTEM_LIBRARIES, name)] == []
+        for name, found in re.findall(r"(\S+) => (\S+)", run("ldd", binary)):
+            assert re.fullmatch(SYSTEM_LIBRARIES, name) or Path(found).resolve().parent == package

@@ -56,3 +56,9 @@ def test_warns_when_it_comes_too_late():
 def test_explains_itself():
     result = python("-m", "tercel", "absent.py")
     assert result.returncode == 1 and "no script 'absent.py'" in result.stderr and "usage" in result.stderr
+
+
+def test_onnx_runtimes_own_tools_stay_importable():
+    code = "import tercel; tercel.replace_onnxruntime(); import onnxruntime.quantization.calibrate as c; "
+    result = python("-c", code + "print(c.onnxruntime.InferenceSession.__module__)")
+    assert result.stdout == "tercel.session\n", result.stderr
