@@ -110,7 +110,8 @@ void print_values(std::string_view title, const std::vector<ValueInfo>& infos) {
 
 void print_contents(const ModelSummary& summary) {
   std::vector<std::pair<std::string, int64_t>> counts(summary.operators.begin(), summary.operators.end());
-  std::stable_sort(counts.begin(), counts.end(), [](auto& a, auto& b) { return a.second > b.second; });
+  std::sort(counts.begin(), counts.end(),
+            [](auto& a, auto& b) { return std::tie(b.second, a.first) < std::tie(a.second, b.first); });
   Table operators("rl");
   int64_t nodes = 0;
   for (const auto& [name, count] : counts) {
@@ -175,6 +176,8 @@ class Inspect final : public Command {
     print_values("Outputs", summary.outputs);
     print_contents(summary);
     print_cost(summary);
+    if (sizes_.shapes.empty() && sizes_.named.empty() && has_open_sizes(summary.inputs))
+      fmt::print("\n{}\n", kOpenSizesHint);
     return 0;
   }
 

@@ -138,6 +138,14 @@ InputSizes SizeArguments::parse() const {
   return sizes;
 }
 
+bool has_open_sizes(std::span<const ValueInfo> inputs) {
+  return std::any_of(inputs.begin(), inputs.end(), [](const ValueInfo& input) {
+    const auto& shape = input.type.shape;
+    return shape &&
+           std::any_of(shape->begin(), shape->end(), [](const Dimension& dim) { return dim.size < 0; });
+  });
+}
+
 void Measurement::declare(Arguments& arguments) {
   model.declare(arguments);
   sizes.declare(arguments);
@@ -156,7 +164,12 @@ void Measurement::take(bool with_steps) {
   make_up_inputs(session, values, chosen);
   for (size_t i = 0; i < session.inputs().size(); ++i)
     inputs.emplace_back(session.inputs()[i].name, to_string(values[i]));
-  timing = time_runs(session, values, budget, with_steps);
+  try {
+    timing = time_runs(session, values, budget, with_steps);
+  } catch (const Error& error) {
+    if (!model.input_files.empty() || !has_open_sizes(session.inputs())) throw;
+    throw Error(error.code(), fmt::format("{}\n{}", error.what(), kOpenSizesHint));
+  }
 }
 
 void Measurement::print_setup() const {

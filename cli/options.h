@@ -27,6 +27,10 @@ struct SizeArguments {
   InputSizes parse() const;
 };
 
+inline constexpr std::string_view kOpenSizesHint =
+    "Sizes that the model leaves open are 1, unless --shape or --size sets them.";
+bool has_open_sizes(std::span<const ValueInfo> inputs);
+
 /// What `bench` and `profile` measure.
 struct Measurement {
   ModelArguments model;

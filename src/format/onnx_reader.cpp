@@ -231,7 +231,9 @@ class ModelReader {
         ++node.captures;
       }
     };
-    in_context(connect, [&] { return to_string(node); });
+    // Deeper nodes go unnamed, which keeps a message short however far subgraphs nest.
+    constexpr int kNamedDepth = 4;
+    depth < kNamedDepth ? in_context(connect, [&] { return to_string(node); }) : connect();
     Graph::set_inputs(node, std::move(inputs));
   }
 
