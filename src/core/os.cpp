@@ -103,6 +103,14 @@ bool exists(const std::string& path) {
 NewFile::NewFile(std::string path) : path_(std::move(path)) {
   struct stat old = {};
   const bool replaces = stat(path_.c_str(), &old) == 0;
+  // /dev/stdout may lead to a regular file, and that link must not be replaced.
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat target = {};
+    if (!replaces || fstat(stream, &target) != 0) continue;
+    if (target.st_dev != old.st_dev || target.st_ino != old.st_ino) continue;
+    check((file_ = dup(stream)) >= 0);
+    return;
+  }
   if (replaces && !S_ISREG(old.st_mode)) {
     file_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
     check(file_ >= 0);

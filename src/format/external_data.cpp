@@ -28,10 +28,11 @@ const os::Bytes& ExternalData::open(std::string_view location) {
       "its data is in the file \"{}\", which a model loaded from memory cannot reach; load the model "
       "by its path",
       location);
+  TERCEL_CHECK(location.find('\0') == std::string_view::npos, ErrorCode::InvalidModel,
+               "its external data has a zero byte in its name, so is no file in the model's folder");
   const Path relative = Path(location).lexically_normal();
-  TERCEL_CHECK(
-      location.find('\0') == std::string_view::npos && !relative.has_root_path() && !climbs_out(relative),
-      ErrorCode::InvalidModel, "its external data \"{}\" is not a path inside the model's folder", location);
+  TERCEL_CHECK(!relative.has_root_path() && !climbs_out(relative), ErrorCode::InvalidModel,
+               "its external data \"{}\" is not a path inside the model's folder", location);
   const std::string path = (folder_ / relative).string();
   TERCEL_CHECK(os::exists(path), ErrorCode::NoSuchFile,
                "its external data \"{}\" is missing; that file must be kept with the model", path);

@@ -58,12 +58,8 @@ struct Layout {
   int64_t unit_bytes = 0;
 };
 
-Layout parse_header(std::string_view header) {
+Layout parse_elements(std::string_view header) {
   Layout layout;
-  layout.column_major = value_of(header, "fortran_order").starts_with("True");
-  for (std::string_view sizes = value_of(header, "shape"); !(sizes = skip(sizes, "(, L")).starts_with(')');) {
-    layout.shape.push_back(take_size(sizes));
-  }
   std::string_view code = value_of(header, "descr");
   layout.big_endian = code.starts_with('>');
   code = skip(code.substr(0, code.find_first_of("'\"")), "<>|=");
@@ -83,6 +79,15 @@ Layout parse_header(std::string_view header) {
   layout.dtype = found->second;
   layout.item_bytes = static_cast<int64_t>(size_of(layout.dtype));
   layout.unit_bytes = layout.item_bytes / (code[0] == 'c' ? 2 : 1);
+  return layout;
+}
+
+Layout parse_header(std::string_view header) {
+  Layout layout = parse_elements(header);
+  layout.column_major = value_of(header, "fortran_order").starts_with("True");
+  for (std::string_view sizes = value_of(header, "shape"); !(sizes = skip(sizes, "(, L")).starts_with(')');) {
+    layout.shape.push_back(take_size(sizes));
+  }
   return layout;
 }
 

@@ -218,8 +218,9 @@ class ModelWriter {
     if (const auto* subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute.data)) {
       message.message(tag, graph(**subgraph, EdgeNames(**subgraph, owner, names)));
     } else if (const auto* value = std::get_if<Tensor>(&attribute.data)) {
-      // Every operator's "value" is dense, even if a rewrite took it from a sparse initializer.
-      const SparseOrigin* origin = attribute.name == "value" ? nullptr : sparse_origin(*value);
+      // A standard operator's "value" is dense, even if a rewrite took it from a sparse initializer.
+      const SparseOrigin* origin =
+          owner && owner->domain.empty() && attribute.name == "value" ? nullptr : sparse_origin(*value);
       tag = origin ? F::SparseTensor : F::Tensor;
       message.message(tag, tensor(*value, origin, {}, find_field(attribute.extra, F::Tensor).value_or("")));
     } else {
@@ -237,7 +238,8 @@ class ModelWriter {
       using F = proto::SparseTensor;
       Message message;
       message.message(F::Values, encode_tensor(origin->values, name).encoded(extra));
-      message.message(F::Indices, encode_tensor(origin->indices, origin->indices_name));
+      message.message(F::Indices,
+                      encode_tensor(origin->indices, origin->indices_name).encoded(origin->indices_extra));
       for (const int64_t size : value.shape()) message.integer(F::Dims, size);
       return message;
     }

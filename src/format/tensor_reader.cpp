@@ -223,6 +223,7 @@ StoredTensor TensorReader::read_sparse(std::string_view message) {
     const StoredTensor indices = read(field.bytes());
     origin->indices = indices.tensor;
     origin->indices_name = indices.name;
+    origin->indices_extra = indices.extra;
   });
   const DType dtype = origin->values.dtype();
   in_context(

@@ -15,7 +15,7 @@ struct StoredTensor {
 /// Owns a tensor that was sparse in its file, so that it can be saved the same way.
 struct SparseOrigin final : Buffer {
   Tensor dense, values, indices;
-  std::string indices_name;
+  std::string indices_name, indices_extra;
 };
 
 /// Wraps `bytes` as a tensor. They are copied if there are few, which aligns them, or if they need mending.

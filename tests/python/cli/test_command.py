@@ -9,7 +9,10 @@ from support import assert_same, make_model, parse_model
 
 A = np.float32([[1, 2], [3, 4]])
 B = np.float32([[0.1, 0], [5, 6]])
-TWO_INPUTS = "g (float[N,2] a, float[N,2] b) => (float[N,2] less, float[N,2] more) { less = Sub(a, b) more = Add(a, b) }"
+TWO_INPUTS = """g (float[N,2] a, float[N,2] b) => (float[N,2] less, float[N,2] more) {
+  less = Sub(a, b)
+  more = Add(a, b)
+}"""
 NETWORK = """g (float[N,3,H,W] x) => (float[N,10] y) {
   [conv] c = Conv<pads = [1, 1, 1, 1]>(x, kernel)
   [pool] p = ReduceMean<keepdims = 0, axes = [2, 3]>(c)

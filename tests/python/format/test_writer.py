@@ -1,7 +1,9 @@
+import subprocess
+
 import numpy as np
 import onnx
 import pytest
-from command import saved, tercel_command
+from command import COMMAND, saved, tercel_command
 from onnx import TensorProto, helper, numpy_helper
 from samples import ELEMENT_TYPES, sample
 from support import assert_same, make_model, parse_model, run, run_ort
@@ -127,6 +129,16 @@ def test_a_failed_write_leaves_nothing(tmp_path):
             "repack", path, "-o", tmp_path / out, "--external-data", code=1
         )
     assert sorted(item.name for item in tmp_path.iterdir()) == ["folder", "m.onnx"]
+
+
+def test_a_link_to_the_standard_output_is_written_through(tmp_path):
+    path = saved(make_model([], {}, ["w"], {"w": WEIGHTS}), tmp_path / "m.onnx")
+    link = tmp_path / "stdout"
+    link.symlink_to("captured.onnx")
+    with open(tmp_path / "captured.onnx", "wb") as captured:
+        subprocess.run([COMMAND, "repack", path, "-o", link], stdout=captured, check=True)
+    assert link.is_symlink()
+    assert_same(run(link, {}), [WEIGHTS], 0, 0)
 
 
 def test_old_ir_versions_stay_valid(tmp_path):
