@@ -284,8 +284,8 @@ std::span<const OpDef> normalization_operators() {
        .infer = infer_batch_norm,
        .run = by_float_type<run_batch_norm<float>, run_batch_norm<double>>,
        .widen = Widen::Floats},
-      // Standard since opset 17, but optimizers write it into older files.
       {.name = "LayerNormalization",
+       .since = 17,
        .inputs = {2, 3},
        .outputs = {1, 3},
        .infer = infer_layer_norm,
