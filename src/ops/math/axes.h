@@ -1,6 +1,7 @@
-// Reading the axes that an operator works along.
+// Reading and walking the axes that an operator works along.
 #pragma once
 
+#include "core/parallel.h"
 #include "graph/graph.h"
 
 namespace tercel {
@@ -32,7 +33,27 @@ struct Strip {
 };
 
 /// Covers the slab with strips, on several threads if it is large.
-void for_strips(const Slab& slab, FunctionRef<void(const Strip&)> body);
+template <class Body>
+void for_strips(const Slab slab, const Body& body) {
+  if (slab.inner == 0) return;
+  const int64_t across = ceil_div(slab.inner, kStripWidth);
+  const int64_t work = std::max<int64_t>(slab.length, 1) * std::min(slab.inner, kStripWidth);
+  parallel_for(slab.outer * across, ceil_div(16384, work), [&](int64_t begin, int64_t end) {
+    int64_t outer = begin / across;
+    int64_t first = begin % across * kStripWidth;
+    for (int64_t strip = begin; strip < end; ++strip) {
+      body(Strip{outer * slab.length * slab.inner + first, outer * slab.inner + first,
+                 std::min(kStripWidth, slab.inner - first)});
+      first += kStripWidth;
+      if (first < slab.inner) continue;
+      first = 0;
+      ++outer;
+    }
+  });
+}
+
+/// The largest or least of `length` floats, or NaN if one is; `length` is at least 1.
+float extreme_of_row(const float* x, int64_t length, bool largest);
 
 /// For each axis, whether a Reduce operator with these attributes and `axes` removes it.
 std::vector<bool> reduced_axes(const Attributes& attributes, const Shape& axes, int rank);

@@ -1,6 +1,5 @@
 // Operators that put elements in order: ArgMax, ArgMin, TopK and Unique. NaN counts as the largest number.
 #include <bit>
-#include <functional>
 #include <numeric>
 
 #include "core/parallel.h"
@@ -21,48 +20,47 @@ void infer_arg_extreme(InferContext& context) {
   context.set_shape(0, std::move(shape));
 }
 
-/// As in NumPy, a NaN is chosen over any number, by ArgMin too. `Holds(best, x)` is true if x is no better.
-template <class Holds>
+/// Finds the extreme of each column and then its place, since each of those loops alone vectorizes. As in
+/// NumPy, a NaN is chosen over any number, by ArgMin too.
+template <class Extreme, class T>
+void find_extremes(const T* x, Slab slab, int64_t width, bool from_end, int64_t* results) {
+  const auto is_chosen = [](T value, T best) { return value == best || is_nan(value); };
+  if (slab.inner == 1) {
+    T best;
+    if constexpr (std::is_same_v<T, float>) {
+      best = extreme_of_row(x, slab.length, std::is_same_v<Extreme, decltype(kMax)>);
+    } else {
+      best = std::accumulate(x, x + slab.length, *x, Extreme{});
+    }
+    int64_t i = from_end ? slab.length - 1 : 0;
+    while (!is_chosen(x[i], best)) i += from_end ? -1 : 1;
+    *results = i;
+    return;
+  }
+  T best[kStripWidth];
+  std::copy_n(x, width, best);
+  for (int64_t i = 1; i < slab.length; ++i) {
+    for (int64_t j = 0; j < width; ++j) best[j] = Extreme{}(best[j], x[i * slab.inner + j]);
+  }
+  int64_t chosen[kStripWidth] = {};
+  for (int64_t n = 0; n < slab.length; ++n) {
+    const int64_t i = from_end ? n : slab.length - 1 - n;
+    for (int64_t j = 0; j < width; ++j) chosen[j] = is_chosen(x[i * slab.inner + j], best[j]) ? i : chosen[j];
+  }
+  std::copy_n(chosen, width, results);
+}
+
+template <class Extreme>
 void run_arg_extreme(RunContext& context) {
   const Tensor& input = context.input(0);
   const Slab slab =
       Slab::of(input.shape(), normalize_axis(context.attributes.integer("axis", 0), input.rank()));
   TERCEL_CHECK(slab.length > 0, "there is no element to choose along an empty axis of {}", input);
   const bool from_end = context.attributes.flag("select_last_index");
-  const int64_t start = from_end ? slab.length - 1 : 0;
-  const int64_t step = from_end ? -1 : 1;
   int64_t* results = context.output().data<int64_t>();
   dispatch_number(input.dtype(), [&]<class T>(T) {
-    for_strips(slab, [&, data = input.data<T>()](const Strip& strip) {
-      const T* x = data + strip.offset;
-      const auto [outer, length, inner] = slab;
-      const int64_t width = strip.width;
-      if (width == 1) {
-        int64_t chosen = start;
-        T best = x[start * inner];
-        for (int64_t n = 1, i = start + step; n < length; ++n, i += step) {
-          if (Holds{}(best, x[i * inner])) [[likely]]
-            continue;
-          if (is_nan(best)) break;
-          chosen = i;
-          best = x[i * inner];
-        }
-        results[strip.column] = chosen;
-        return;
-      }
-      T best[kStripWidth];
-      int64_t chosen[kStripWidth];
-      std::copy_n(x + start * inner, width, best);
-      std::fill_n(chosen, width, start);
-      for (int64_t n = 1, i = start + step; n < length; ++n, i += step) {
-        for (int64_t j = 0; j < width; ++j) {
-          const T value = x[i * inner + j];
-          const bool stays = Holds{}(best[j], value) || is_nan(best[j]);
-          chosen[j] = stays ? chosen[j] : i;
-          best[j] = stays ? best[j] : value;
-        }
-      }
-      std::copy_n(chosen, width, results + strip.column);
+    for_strips(slab, [&, x = input.data<T>()](const Strip& strip) {
+      find_extremes<Extreme>(x + strip.offset, slab, strip.width, from_end, results + strip.column);
     });
   });
 }
@@ -230,11 +228,11 @@ std::span<const OpDef> ranking_operators() {
   static const OpDef ops[] = {
       {.name = "ArgMax",
        .infer = infer_arg_extreme,
-       .run = run_arg_extreme<std::greater_equal<>>,
+       .run = run_arg_extreme<decltype(kMax)>,
        .widen = Widen::Numbers},
       {.name = "ArgMin",
        .infer = infer_arg_extreme,
-       .run = run_arg_extreme<std::less_equal<>>,
+       .run = run_arg_extreme<decltype(kMin)>,
        .widen = Widen::Numbers},
       {.name = "TopK",
        .inputs = {1, 2},

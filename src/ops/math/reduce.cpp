@@ -63,6 +63,24 @@ Reduction lay_out(const RunContext& context, DType dtype) {
   return {gathered, Slab::of(gathered.shape(), first, end)};
 }
 
+/// Combines term(0) to term(length - 1), in independent lanes that the compiler can vectorize.
+template <class Total, class Term, class Combine>
+Total fold_row(int64_t length, Total identity, const Term& term, const Combine& combine) {
+  constexpr int kLanes = 8;
+  Total total = identity;
+  int64_t i = 0;
+  if (length >= 2 * kLanes) {
+    Total lanes[kLanes];
+    std::fill_n(lanes, kLanes, identity);
+    for (; i + kLanes <= length; i += kLanes) {
+      for (int j = 0; j < kLanes; ++j) lanes[j] = combine(lanes[j], term(i + j));
+    }
+    for (const Total lane : lanes) total = combine(total, lane);
+  }
+  for (; i < length; ++i) total = combine(total, term(i));
+  return total;
+}
+
 /// Gives finish(total) for each column, where the total combines `identity` with every term(x, column).
 template <class T, class Total, class Term, class Combine, class Finish>
 void reduce(const Reduction& reduction, const Tensor& output, Total identity, Term term, Combine combine,
@@ -74,19 +92,8 @@ void reduce(const Reduction& reduction, const Tensor& output, Total identity, Te
   for_strips(reduction.slab, [&](const Strip& strip) {
     const T* x = input + strip.offset;
     if (inner == 1) {
-      // Independent lanes let the compiler vectorize without reordering.
-      constexpr int kLanes = 16;
-      Total total = identity;
-      int64_t i = 0;
-      if (length >= 2 * kLanes) {
-        Total lanes[kLanes];
-        std::fill_n(lanes, kLanes, identity);
-        for (; i + kLanes <= length; i += kLanes) {
-          for (int j = 0; j < kLanes; ++j) lanes[j] = combine(lanes[j], term(x[i + j], strip.column));
-        }
-        for (const Total lane : lanes) total = combine(total, lane);
-      }
-      for (; i < length; ++i) total = combine(total, term(x[i], strip.column));
+      const Total total =
+          fold_row(length, identity, [&](int64_t i) { return term(x[i], strip.column); }, combine);
       results[strip.column] = static_cast<T>(finish(total, strip.column));
       return;
     }
@@ -106,6 +113,12 @@ constexpr auto kSame = [](auto x, int64_t /*column*/) { return x; };
 template <class T, bool kLargest>
 void reduce_extreme(const Reduction& reduction, const Tensor& output) {
   using Limits = std::numeric_limits<T>;
+  if (const Slab& slab = reduction.slab; std::is_same_v<T, float> && slab.inner == 1 && slab.length > 0) {
+    return for_strips(slab,
+                      [&, x = reduction.input.data<float>(), y = output.data<float>()](const Strip& strip) {
+                        y[strip.column] = extreme_of_row(x + strip.offset, slab.length, kLargest);
+                      });
+  }
   if constexpr (kLargest) {
     reduce<T, T>(reduction, output, Limits::has_infinity ? -Limits::infinity() : Limits::lowest(), kSame,
                  kMax, kSame);

@@ -59,6 +59,15 @@ def test_the_extremes_of_nothing(dtype):
     check(*node_model("ReduceMin", [x], keepdims=0), np.array(np.iinfo(x.dtype).max, dtype))
 
 
+@pytest.mark.parametrize("length", [1, 7, 8, 13, 40])
+def test_an_extreme_or_a_nan_counts_in_any_place(length):
+    for op, arg, value in [("Max", "ArgMax", 2), ("Min", "ArgMin", -2), ("Max", "ArgMin", np.nan)]:
+        x = np.where(np.eye(length), value, 0.5).astype(np.float32)
+        for axis in (0, 1):
+            check(*node_model(f"Reduce{op}", [x, np.array([axis])], keepdims=0), x.diagonal())
+            check(*node_model(arg, [x], axis=axis, keepdims=0), np.arange(length))
+
+
 def test_hard_sums():
     check(*node_model("ReduceMean", [np.full(5000, 60000, np.float16)]), np.float16([60000]))
     x = np.float32([[1000, 1000], [-np.inf, -np.inf], [np.inf, 0], [np.nan, 0]])
