@@ -193,6 +193,7 @@ void run_mean(RunContext& context) {
 
 /// Leaves only operators of two inputs. Narrow floats stay, to be summed without rounding on the way.
 std::vector<Edge*> expand_variadic(Builder& build, const Node& node) {
+  if (std::count(node.inputs.begin(), node.inputs.end(), nullptr) > 0) return {};
   const bool adds = node.is("Sum") || node.is("Mean");
   if (adds ? node.input(0)->type.dtype != DType::Float32 : node.input_count() == 2) return {};
   Edge* result = node.input_count() == 1 ? build("Identity", {node.input(0)}) : node.input(0);

@@ -48,6 +48,7 @@ std::optional<Equation> parse(const Node& node, FunctionRef<int(int input)> rank
   for (int i = 0; i < node.input_count(); ++i) {
     const std::string term = text.substr(start, std::min(text.find(',', start), arrow) - start);
     start += term.size() + 1;
+    TERCEL_CHECK(node.input(i), ErrorCode::InvalidModel, "input {} is missing", i);
     const int rank = rank_of(i);
     if (rank < 0 && contains(term, '.')) return std::nullopt;
     const int covered = std::min<int>(rank - std::ssize(parse_term(term, 0)), kMaxRank);

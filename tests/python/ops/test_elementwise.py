@@ -177,6 +177,7 @@ def test_arithmetic_on_shapes(expression):
         ("Add", [np.zeros(2), np.zeros(3)], "broadcast"),
         ("Add", [np.zeros(2), np.zeros(2, np.int64)], "types must match"),
         ("Add", [np.array(["a"], object)] * 2, "not allowed"),
+        ("Max", [np.zeros(2), None, np.zeros(2)], "input 1 is missing"),
         ("Where", [np.zeros(2)] * 3, "must be bool"),
         ("Clip", [np.zeros(2), np.zeros(0)], "single value"),
         ("PRelu", [np.zeros(1), np.zeros(3)], "must broadcast"),
