@@ -47,7 +47,7 @@ def render() -> str:
             f"| {op['name']} | {op['since']} | {describe(op['inputs'])} | {describe(op['outputs'])} |"
             for op in group
         ]
-        lines += [f"## {domain or 'ai.onnx'} ({len(rows)} operators)", ""]
+        lines += [f"## {domain or 'ai.onnx'} ({len(rows)})", ""]
         lines += ["| operator | first opset | inputs | outputs |", "| --- | --- | --- | --- |", *rows, ""]
     return "\n".join(lines)
 
