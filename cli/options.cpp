@@ -21,7 +21,8 @@ std::pair<std::string, Shape> parse_sizes(const std::string& text, std::string_v
   for (const char* next = text.data() + (equals + 1); well_formed && next != end;) {
     int64_t size = -1;
     next = std::from_chars(next, end, size).ptr;
-    well_formed = size >= 0 && (next == end || *next++ == ',');
+    well_formed = size >= 0 && (next == end || *next == ',');
+    if (next != end) ++next;
     sizes.push_back(size);
   }
   if (!well_formed) refuse(fmt::format("\"{}\" is not of the form {}", text, form));

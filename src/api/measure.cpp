@@ -20,12 +20,12 @@ Tensor made_up(DType dtype, const Shape& shape, std::minstd_rand& random) {
 /// Gathers each step's times over many runs.
 class StepTimes {
  public:
-  void add(std::vector<StepProfile> run) {
+  void add(const std::vector<StepProfile>& run) {
     // Random operators and early exits may change a run's steps; such a run cannot be lined up with the rest.
     if (!times_.empty() && run.size() != times_.size()) return;
     times_.resize(run.size());
     for (size_t i = 0; i < run.size(); ++i) times_[i].push_back(run[i].nanoseconds);
-    steps_ = std::move(run);
+    if (steps_.empty()) steps_ = run;
   }
 
   std::vector<StepProfile> medians() {
@@ -131,7 +131,7 @@ Timing time_runs(const Session& session, const std::vector<Value>& inputs, Budge
        budget.runs > 0 ? done < budget.runs : done < kLeastRuns || seconds_since(start) < budget.seconds;
        ++done) {
     timing.nanoseconds.push_back(run());
-    step_times.add(std::move(steps));
+    step_times.add(steps);
   }
   std::sort(timing.nanoseconds.begin(), timing.nanoseconds.end());
   timing.steps = step_times.medians();

@@ -175,7 +175,9 @@ class ModelReader {
     for (const Field& field : body.value_infos) {
       NamedType info = read_value_info(field.bytes());
       Edge* edge = scope.find(info.name);
-      if (edge && edge->type.kind == Type::Kind::Unknown) edge->type = std::move(info.type);
+      // Where a name is listed several times, the last entry counts.
+      if (edge && (edge->producer || edge->type.kind == Type::Kind::Unknown))
+        edge->type = std::move(info.type);
       if (edge && edge->producer && edge->output_count == 0) {
         edge->extra_of_info = std::move(info.extra);
       } else {

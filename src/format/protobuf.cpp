@@ -66,7 +66,7 @@ std::string_view Field::fixed(size_t width) const {
 
 void for_fields(std::string_view message, FunctionRef<void(const Field&)> visit) {
   while (!message.empty()) {
-    const char* start = message.data();
+    const std::string_view start = message;
     const uint64_t key = take_varint(message);
     require(key >= 8 && key <= UINT32_MAX);
     Field field = {static_cast<uint32_t>(key >> 3), static_cast<Field::Wire>(key & 7), message};
@@ -80,7 +80,7 @@ void for_fields(std::string_view message, FunctionRef<void(const Field&)> visit)
       case Field::Wire::Bytes: field.payload = take_bytes(message, take_varint(message)); break;
       default: require(false);
     }
-    field.whole = {start, message.data()};
+    field.whole = start.substr(0, start.size() - message.size());
     visit(field);
   }
 }

@@ -70,7 +70,8 @@ uint32_t tag_of(const Value& value) {
 
 Message encode_container(std::span<const Value> items, std::string_view name) {
   Message message;
-  message.optional_text(C::Name, name).integer(C::Kind, (items.empty() ? C::Tensor : tag_of(items[0])) - 2);
+  message.optional_text(C::Name, name)
+      .integer(C::Kind, (items.empty() ? uint32_t{C::Tensor} : tag_of(items[0])) - 2);
   for (const Value& item : items) message.message(tag_of(item), encode_value(item, {}, Type::Kind::Unknown));
   return message;
 }
