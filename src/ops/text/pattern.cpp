@@ -10,11 +10,11 @@ namespace tercel {
 
 #ifdef TERCEL_HAS_RE2
 
-struct Pattern::Compiled : RE2 {
+struct TextPattern::Compiled : RE2 {
   using RE2::RE2;
 };
 
-Pattern::Pattern(std::string_view expression) {
+TextPattern::TextPattern(std::string_view expression) {
   RE2::Options options;
   options.set_log_errors(false);
   options.set_longest_match(true);
@@ -24,11 +24,11 @@ Pattern::Pattern(std::string_view expression) {
                expression, compiled_->error());
 }
 
-bool Pattern::matches_all_of(std::string_view text) const {
+bool TextPattern::matches_all_of(std::string_view text) const {
   return compiled_->Match({text.data(), text.size()}, 0, text.size(), RE2::ANCHOR_BOTH, nullptr, 0);
 }
 
-std::optional<std::string_view> Pattern::find(std::string_view text, size_t start) const {
+std::optional<std::string_view> TextPattern::find(std::string_view text, size_t start) const {
   re2::StringPiece match;
   if (!compiled_->Match({text.data(), text.size()}, start, text.size(), RE2::UNANCHORED, &match, 1))
     return std::nullopt;
@@ -37,11 +37,11 @@ std::optional<std::string_view> Pattern::find(std::string_view text, size_t star
 
 #else
 
-Pattern::Pattern(std::string_view) {
+TextPattern::TextPattern(std::string_view) {
   fail(ErrorCode::Unsupported, "this build has no regular expressions; build with TERCEL_TEXT=ON and RE2");
 }
-bool Pattern::matches_all_of(std::string_view) const { return false; }
-std::optional<std::string_view> Pattern::find(std::string_view, size_t) const { return std::nullopt; }
+bool TextPattern::matches_all_of(std::string_view) const { return false; }
+std::optional<std::string_view> TextPattern::find(std::string_view, size_t) const { return std::nullopt; }
 
 #endif
 

@@ -7,10 +7,10 @@
 namespace tercel {
 
 /// A regular expression in RE2's dialect, which matches in linear time. Threads may share one.
-class Pattern {
+class TextPattern {
  public:
   /// Fails if the expression is not valid, or if this build has no RE2.
-  explicit Pattern(std::string_view expression);
+  explicit TextPattern(std::string_view expression);
 
   bool matches_all_of(std::string_view text) const;
   /// The leftmost, longest match that starts at or after `start`, as a part of `text`.

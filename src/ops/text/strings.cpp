@@ -146,7 +146,7 @@ void infer_match(InferContext& context) {
 }
 
 ReferenceKernel prepare_match(const Node& node) {
-  return [pattern = Pattern(node.attributes.text("pattern", ""))](RunContext& context) {
+  return [pattern = TextPattern(node.attributes.text("pattern", ""))](RunContext& context) {
     const auto texts = context.input(0).span<const std::string>();
     std::transform(texts.begin(), texts.end(), context.output().data<bool>(),
                    [&](const std::string& text) { return pattern.matches_all_of(text); });
@@ -205,7 +205,7 @@ class Tokenizer {
     return tokens;
   }
 
-  void separate(std::string_view text, const Pattern& separator, Tokens& tokens) const {
+  void separate(std::string_view text, const TextPattern& separator, Tokens& tokens) const {
     for (size_t start = 0; start < text.size();) {
       const std::string_view match = separator.find(text, start).value_or(text.substr(text.size()));
       const size_t position = match.data() - text.data();
@@ -217,7 +217,7 @@ class Tokenizer {
   Tokens split(std::string_view text) const {
     if (separators_.empty()) return find_tokens(text);
     Tokens tokens = {text};
-    for (const Pattern& separator : separators_) {
+    for (const TextPattern& separator : separators_) {
       Tokens finer;
       for (const std::string_view token : tokens) separate(token, separator, finer);
       tokens = std::move(finer);
@@ -228,8 +228,8 @@ class Tokenizer {
   bool marks_ends_;
   int64_t fewest_characters_;
   std::string padding_;
-  std::optional<Pattern> token_;
-  std::vector<Pattern> separators_;
+  std::optional<TextPattern> token_;
+  std::vector<TextPattern> separators_;
 };
 
 }  // namespace
