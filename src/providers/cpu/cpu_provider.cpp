@@ -1,20 +1,63 @@
 #include "providers/cpu/cpu_provider.h"
 
-#include "runtime/provider.h"
+#include "providers/cpu/rules.h"
 
 namespace tercel {
+namespace cpu {
 namespace {
+
+/// These go through the graph forwards, and may fuse the nodes that follow.
+// clang-format off
+constexpr LoweringRule kLeadingRules[] = {
+    lower_conv,
+    lower_matmul,
+    lower_attention,
+    lower_pool,
+    lower_resize,
+    lower_softmax,
+    lower_layer_norm,
+    lower_concat,
+};
+// clang-format on
+
+/// Rules move and add nodes, so this takes a list of them first.
+void apply(const Lowering& lowering, std::span<const LoweringRule> rules, bool backwards) {
+  std::vector<Node*> nodes;
+  for (Node& node : lowering.graph.nodes()) nodes.push_back(&node);
+  if (backwards) std::reverse(nodes.begin(), nodes.end());
+  for (Node* node : nodes) {
+    if (node->outputs.empty() || kernel_of(*node) || node->op->context) continue;
+    try {
+      std::ignore =
+          std::any_of(rules.begin(), rules.end(), [&](LoweringRule rule) { return rule(lowering, *node); });
+    } catch (const Error& error) {
+      rethrow_at(*node, error);
+    }
+  }
+}
 
 class CpuProvider final : public Provider {
  public:
+  explicit CpuProvider(const CpuOptions& options) : options_(options) {}
+
   std::string_view name() const override { return "CPUExecutionProvider"; }
-  void lower(Graph&) const override {}
+
+  void lower(Graph& graph) const override {
+    WeightMemory memory;
+    const Lowering lowering = {graph, options_, memory};
+    apply(lowering, kLeadingRules, false);
+    apply(lowering, std::array<LoweringRule, 1>{lower_elementwise}, true);
+  }
+
+ private:
+  CpuOptions options_;
 };
 
 }  // namespace
+}  // namespace cpu
 
-std::shared_ptr<const Provider> make_cpu_provider(const CpuOptions&) {
-  return std::make_shared<CpuProvider>();
+std::shared_ptr<const Provider> make_cpu_provider(const CpuOptions& options) {
+  return std::make_shared<cpu::CpuProvider>(options);
 }
 
 }  // namespace tercel

@@ -32,6 +32,7 @@ using TileKernel = void (*)(const TileJob& job, const std::byte* const* rows, vo
 
 /// The kernels of one kind of arithmetic, by the number of vectors and of rows.
 struct TileSet {
+  bool paired = false;
   int widest = 0;
   int tallest[kMostTileVectors + 1] = {};
   TileKernel kernel[kMostTileVectors + 1][kMostTileRows + 1] = {};

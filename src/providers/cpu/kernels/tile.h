@@ -82,6 +82,7 @@ constexpr TileSet make_tiles() {
   TileSet tiles;
   if constexpr (!kPaired || kRegisters >= 32) {
     constexpr int kWidest = kRegisters < 32 ? 2 : kPaired ? 3 : 4;
+    tiles.paired = kPaired;
     tiles.widest = kWidest;
     const auto add = [&]<int kVectors, int kRows>() {
       constexpr bool kPairs = kPaired && paired_vectors(kVectors) > 0;

@@ -20,6 +20,9 @@ TERCEL_INLINE Floats polynomial(Floats x, float highest, Coefficients... lower) 
 
 TERCEL_INLINE Floats clamp(Floats x, float low, float high) { return min(splat(high), max(splat(low), x)); }
 
+TERCEL_INLINE Ints is_nan(Floats x) { return x != x; }  // NOLINT(misc-redundant-expression)
+TERCEL_INLINE Floats max_or_nan(Floats a, Floats b) { return is_nan(a) ? a : max(a, b); }
+
 TERCEL_INLINE Floats with_sign_of(Floats magnitude, Floats x) {
   return bits_as<Floats>(bits_as<Ints>(magnitude) | (bits_as<Ints>(x) & INT32_MIN));
 }

@@ -1,0 +1,199 @@
+// Attention by blocks of queries: the scores of a block never leave the cache.
+#include <cmath>
+
+#include "core/parallel.h"
+#include "ops/attention/core.h"
+#include "ops/reference.h"
+#include "providers/cpu/kernels/elementwise.h"
+#include "providers/cpu/kernels/rows.h"
+#include "providers/cpu/product.h"
+#include "providers/cpu/rules.h"
+#include "runtime/reference_step.h"
+
+namespace tercel::cpu {
+namespace {
+
+constexpr int64_t kMostQueries = 60;
+/// Multiply-adds that are worth another thread.
+constexpr double kLeastWork = 300'000;
+
+/// An input with neighbouring elements along its last axis.
+const Tensor& row_input(BindContext& context, int index) {
+  const Tensor& input = context.input(index);
+  return input.rank() == 0 || input.dim(-1) == 1 || input.stride(-1) == 1 ? input
+                                                                          : context.dense_input(index);
+}
+
+class TiledAttention {
+ public:
+  TiledAttention(BindContext& context, const AttentionOptions& options, const Tensor& output)
+      : options_(options),
+        query_(row_input(context, kAttentionQuery)),
+        key_(context.input(kAttentionKey)),
+        value_(context.input(kAttentionValue)),
+        bias_(context.has(kAttentionBias) ? &row_input(context, kAttentionBias) : nullptr),
+        key_counts_(context.has(kAttentionKeyCounts) ? &context.dense_input(kAttentionKeyCounts) : nullptr),
+        first_positions_(
+            context.has(kAttentionFirstPositions) ? &context.dense_input(kAttentionFirstPositions) : nullptr),
+        output_(output),
+        leading_(output.shape().begin(), output.shape().end() - 2),
+        matrices_(element_count(leading_)),
+        queries_(query_.dim(-2)),
+        blocks_(ceil_div(queries_, kMostQueries)) {
+    const auto scale = static_cast<float>(options.scale_for(query_.dim(-1)));
+    scales_.assign(key_.dim(-2), options.softcap > 0 ? scale / options.softcap : scale);
+  }
+
+  double multiply_adds() const {
+    return static_cast<double>(matrices_ * queries_) *
+           static_cast<double>(key_.dim(-2) * (key_.dim(-1) + value_.dim(-1)));
+  }
+
+  void operator()() const {
+    const TaskMemo memo;
+    const ThreadScope threads(multiply_adds() < kLeastWork ? 1 : thread_count());
+    parallel_tasks(matrices_ * blocks_, [&](int64_t task) {
+      const int64_t block = task % blocks_;
+      attend(task / blocks_, queries_ * block / blocks_, queries_ * (block + 1) / blocks_, memo);
+    });
+  }
+
+ private:
+  float* matrix_of(const Tensor& tensor, int64_t matrix) const {
+    return tensor.data<float>() + attention_matrix_offset(tensor, leading_, matrix);
+  }
+
+  void attend(int64_t matrix, int64_t begin, int64_t end, const TaskMemo& memo) const {
+    const int64_t batch = leading_.empty() ? 0 : matrix / (matrices_ / leading_[0]);
+    const KeyVisibility visible =
+        options_.visibility(queries_, key_.dim(-2), key_counts_, first_positions_, batch);
+    const Pitched<float> output = {matrix_of(output_, matrix) + begin * output_.stride(-2),
+                                   output_.stride(-2)};
+    const KeyRange reach = {visible.of(begin).begin, visible.of(end - 1).end};
+    const int64_t count = end - begin;
+    const float masked = options_.zero_masked_rows ? 0 : NAN;
+
+    if (reach.end > reach.begin) {
+      const int64_t key_count = visible.of(queries_ - 1).end;
+      PackedMatrix keys(key_.dim(-1), key_count);
+      PackedMatrix values(key_count, value_.dim(-1));
+      keys.data = static_cast<std::byte*>(thread_scratch(keys.bytes() + values.bytes(), kSourceScratch));
+      values.data = keys.data + keys.bytes();
+      if (!memo.remembers(matrix)) {
+        const MatrixView key_view = {matrix_of(key_, matrix), keys.depth, keys.columns, key_.stride(-1),
+                                     key_.stride(-2)};
+        const MatrixView value_view = {matrix_of(value_, matrix), values.depth, values.columns,
+                                       value_.stride(-2), value_.stride(-1)};
+        for (int64_t p = 0; p < keys.panel_count; ++p) keys.pack_panel(p, key_view, scales_.data());
+        for (int64_t p = 0; p < values.panel_count; ++p) values.pack_panel(p, value_view);
+      }
+
+      const int64_t pitch = (ceil_div(key_count, 16) | 1) * 16;
+      const Pitched<float> scores = {
+          static_cast<float*>(thread_scratch(count * pitch * sizeof(float), kCallerScratch)), pitch};
+      const std::byte* pointers[kMostQueries];
+      point_at_rows(matrix_of(query_, matrix) + begin * query_.stride(-2), query_.stride(-2), count,
+                    pointers);
+      find_scores({pointers, count, contiguous(keys.depth)}, keys, reach, bias_rows(matrix, begin), scores);
+      to_probabilities(scores, visible, begin, count, reach);
+
+      point_at_rows(scores.at(0, reach.begin), pitch, count, pointers);
+      PackedMatrix reached(reach.end - reach.begin, values.columns);
+      for (int64_t p = 0; p < values.panel_count; ++p) {
+        Panel panel = values.panel(p);
+        panel.data += reach.begin * panel.vectors * values.lanes * sizeof(float);
+        multiply_panel({pointers, count, contiguous(reached.depth)}, reached, panel, {output}, 0, 0, nullptr);
+      }
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      const KeyRange own = visible.of(begin + i);
+      if (own.begin == own.end) std::fill_n(output.at(i), output_.dim(-1), masked);
+    }
+  }
+
+  BlockOperand bias_rows(int64_t matrix, int64_t first) const {
+    if (!bias_) return {};
+    const int64_t pitch = bias_->rank() < 2 || bias_->dim(-2) == 1 ? 0 : bias_->stride(-2);
+    return {matrix_of(*bias_, matrix) + first * pitch, pitch, bias_->rank() > 0 && bias_->dim(-1) > 1};
+  }
+
+  void find_scores(const Rows& queries, const PackedMatrix& keys, KeyRange reach, BlockOperand bias,
+                   Pitched<float> scores) const {
+    const bool is_capped = options_.softcap > 0;
+    const bool adds_in_tiles = bias.varies && !is_capped;
+    Finish finish = {scores};
+    if (adds_in_tiles) finish.before = {bias.data, bias.pitch};
+    if (is_capped) finish.activation.kind = Activation::Kind::Tanh;
+    for (int64_t p = 0; p < keys.panel_count; ++p) {
+      const Panel panel = keys.panel(p);
+      if (panel.column < reach.end && panel.column + panel.columns > reach.begin)
+        multiply_panel(queries, keys, panel, finish, 0, 0, nullptr);
+    }
+    const Pitched<float> reached = {scores.at(0, reach.begin), scores.pitch};
+    const auto apply = [&](Operation operation, BlockOperand operand) {
+      kernels<ElementwiseKernels>().apply(operation, {}, {reached.data, reached.pitch}, operand, reached,
+                                          queries.count, reach.end - reach.begin);
+    };
+    if (is_capped) apply(Operation::Multiply, {&options_.softcap, 0, false});
+    if (bias.data && !adds_in_tiles)
+      apply(Operation::Add, {bias.data + (bias.varies ? reach.begin : 0), bias.pitch, bias.varies});
+  }
+
+  void to_probabilities(Pitched<float> scores, const KeyVisibility& visible, int64_t first, int64_t count,
+                        KeyRange reach) const {
+    for (int64_t i = 0; i < count; ++i) {
+      const KeyRange own = visible.of(first + i);
+      std::fill(scores.at(i, reach.begin), scores.at(i, own.begin), -INFINITY);
+      std::fill(scores.at(i, own.end), scores.at(i, reach.end), -INFINITY);
+    }
+    float* start = scores.at(0, reach.begin);
+    kernels<RowKernels>().softmax({start, scores.pitch}, {start, scores.pitch}, count,
+                                  reach.end - reach.begin, options_.zero_masked_rows);
+  }
+
+  const AttentionOptions& options_;
+  const Tensor &query_, &key_, &value_;
+  const Tensor *bias_, *key_counts_, *first_positions_;
+  const Tensor& output_;
+  Shape leading_;
+  int64_t matrices_, queries_, blocks_;
+  /// The scale, once for each key: it is applied as the keys are packed.
+  std::vector<float> scales_;
+};
+
+class Attention final : public Kernel {
+ public:
+  explicit Attention(const Node& node)
+      : options_(AttentionOptions::of(node.attributes)), reference_(reference_kernel(node)) {}
+
+  Work bind(BindContext& context) const override {
+    const InferContext types = context.infer();
+    const Shape shape = output_shape(types);
+    const Tensor& query = context.input(kAttentionQuery);
+    if (element_count(shape) == 0 || context.input(kAttentionKey).size() == 0)
+      return bind_reference(context, types, reference_);
+    // Heads that came interleaved go out so, which makes the usual Transpose and Reshape after this free.
+    Shape order = query.rank() == std::ssize(shape) ? axis_order(query) : Shape{};
+    if (!order.empty() && order.back() != query.rank() - 1) {
+      std::erase(order, query.rank() - 1);
+      order.push_back(query.rank() - 1);
+    }
+    TiledAttention attention(context, options_, context.output(0, DType::Float32, shape, order));
+    context.describe("Attention", 2 * attention.multiply_adds());
+    return attention;
+  }
+
+ private:
+  AttentionOptions options_;
+  ReferenceKernel reference_;
+};
+
+}  // namespace
+
+bool lower_attention(const Lowering& /*lowering*/, Node& node) {
+  if (!node.is("Attention", "tercel") || !is_float32(node.input(0))) return false;
+  attach_kernel(node, std::make_shared<Attention>(node));
+  return true;
+}
+
+}  // namespace tercel::cpu

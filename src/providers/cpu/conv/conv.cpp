@@ -1,0 +1,58 @@
+#include "providers/cpu/conv/conv.h"
+
+#include "providers/cpu/rules.h"
+
+namespace tercel::cpu {
+
+MatrixView ConvLayer::matrix(int64_t group) const {
+  const int64_t filters = weights.dim(0) / groups;
+  const int64_t depth = weights.dim(1) * taps();
+  return {
+      static_cast<const float*>(weights.raw()) + group * filters * depth, depth, filters, 1, depth, taps()};
+}
+
+std::string ConvLayer::describe_window() const {
+  const int64_t stride = *std::max_element(window.strides.begin(), window.strides.end());
+  return join(std::span(weights.shape()).subspan(2), "x") + (stride > 1 ? format("/{}", stride) : "");
+}
+
+BoundConv::BoundConv(BindContext& context, const Epilogue& steps, std::string_view label, bool in_place)
+    : shape(output_shape(context.infer())),
+      window(conv_window(context.node.attributes, context.input(0).shape(), context.input(1).shape())),
+      order(channels_last(static_cast<int>(shape.size()))),
+      epilogue(steps.bind(context, shape, order, in_place)) {
+  const Tensor& weights = context.input(1);
+  context.describe(label, 2.0 * static_cast<double>(element_count(shape) / weights.dim(0)) *
+                              static_cast<double>(weights.size()));
+}
+
+const Tensor& channels_last_input(BindContext& context) {
+  const Tensor& input = context.input(0);
+  return input.dim(1) == 1 || input.stride(1) == 1 ? input
+                                                   : context.dense_input(0, channels_last(input.rank()));
+}
+
+bool lower_conv(const Lowering& lowering, Node& node) {
+  if (!node.is("Conv") || !is_float32(node.input(0)) || !is_float32(node.input(1))) return false;
+  const Tensor* weights = constant_of(node.input(1));
+  const Tensor* bias = constant_of(node.input(2));
+  const int64_t groups = node.attributes.integer("group", 1);
+  if (!weights || weights->rank() < 3 || weights->size() == 0 || groups < 1 || weights->dim(0) % groups != 0)
+    return false;
+  if (node.input(2) && (!bias || bias->size() != weights->dim(0))) return false;
+
+  ConvLayer layer = {node, *weights, groups, WindowAttributes(node.attributes, weights->rank() - 2)};
+  if (bias) layer.affine.bias = to_vector<float>(*bias);
+  layer.affine.absorb(lowering, node, 1 - weights->rank(), weights->dim(0));
+  layer.epilogue = Epilogue::absorb(lowering, node, 3);
+  for (const auto make : {make_depthwise_conv, make_winograd_conv, make_direct_conv}) {
+    if (auto kernel = make(lowering, layer)) {
+      attach_kernel(node, std::move(kernel));
+      break;
+    }
+  }
+  absorb_input(lowering.graph, node, 1);
+  return true;
+}
+
+}  // namespace tercel::cpu

@@ -1,0 +1,48 @@
+// The algorithms for a float32 Conv with constant weights.
+#pragma once
+
+#include "ops/nn/window.h"
+#include "providers/cpu/epilogue.h"
+#include "providers/cpu/kernels/operands.h"
+
+namespace tercel::cpu {
+
+/// A Conv node, with what has been fused into it.
+struct ConvLayer {
+  const Node& node;
+  /// [M, C / groups, kernel...]; possibly unaligned.
+  Tensor weights;
+  int64_t groups;
+  WindowAttributes window;
+  ChannelAffine affine;
+  Epilogue epilogue;
+
+  int64_t taps() const { return element_count(weights.shape(), 2, weights.rank()); }
+  /// The weights of one group as a matrix, with a column for each of its filters.
+  MatrixView matrix(int64_t group) const;
+  /// Such as "3x3/2".
+  std::string describe_window() const;
+};
+
+// Each gives null if it does not suit the layer.
+std::shared_ptr<const Kernel> make_depthwise_conv(const Lowering& lowering, const ConvLayer& layer);
+std::shared_ptr<const Kernel> make_winograd_conv(const Lowering& lowering, const ConvLayer& layer);
+/// Suits every layer.
+std::shared_ptr<const Kernel> make_direct_conv(const Lowering& lowering, const ConvLayer& layer);
+
+/// A Conv on actual shapes. Its output is declared, channels last.
+struct BoundConv {
+  BoundConv(BindContext& context, const Epilogue& epilogue, std::string_view label, bool in_place);
+
+  Shape shape;
+  Window window;
+  Shape order;
+  BoundEpilogue epilogue;
+
+  bool is_empty() const { return element_count(shape) == 0; }
+};
+
+/// Input 0 with neighbouring channels, whatever its other strides are.
+const Tensor& channels_last_input(BindContext& context);
+
+}  // namespace tercel::cpu

@@ -1,0 +1,169 @@
+#include "providers/cpu/conv/conv_rows.h"
+
+#include <cstring>
+
+#include "core/parallel.h"
+#include "providers/cpu/product.h"
+
+namespace tercel::cpu {
+namespace {
+
+int64_t span_of(const WindowAxis& axis, int64_t outputs) {
+  return (outputs - 1) * axis.stride + axis.extent();
+}
+
+/// Replaces each offset with `count` of them, `step` apart.
+void spread(Shape& offsets, int64_t count, int64_t step) {
+  Shape wider;
+  wider.reserve(offsets.size() * count);
+  for (const int64_t offset : offsets) {
+    for (int64_t i = 0; i < count; ++i) wider.push_back(offset + i * step);
+  }
+  offsets = std::move(wider);
+}
+
+}  // namespace
+
+ConvRows::ConvRows(const Tensor& input, const Window& window, int64_t channels, uint8_t filler)
+    : input_(input), channels_(channels), element_(size_of(input.dtype())), filler_(filler) {
+  for (size_t i = 0; i < window.size(); ++i) {
+    const WindowAxis& axis = window[i];
+    const bool is_trivial = axis.input == 1 && axis.kernel == 1 && axis.output == 1 && axis.pad_begin == 0;
+    if (is_trivial && !(axes_.empty() && i + 1 == window.size())) continue;
+    pads_within_lines_ |= !axes_.empty() && (axis.pad_begin > 0 || span_of(axis, axis.output) > axis.input);
+    axes_.push_back(axis);
+    extents_.push_back(span_of(axis, axis.output));
+    in_place_.strides.push_back(input.stride(i + 2) * element_);
+  }
+  in_place_.channel_stride = channels == 1 ? element_ : input.stride(1) * element_;
+  is_planar_ = in_place_.channel_stride != element_;
+  find_offsets(in_place_);
+
+  // A planar band has its channels within each line, so that its offsets do not depend on the number of
+  // lines.
+  int64_t stride = is_planar_ ? element_ : element_ * channels;
+  band_.strides.resize(axes_.size());
+  for (size_t i = axes_.size() - 1; i > 0; --i)
+    band_.strides[i] = std::exchange(stride, checked_mul(stride, extents_[i]));
+  band_.channel_stride = is_planar_ ? stride : element_;
+  band_.strides[0] = is_planar_ ? checked_mul(stride, channels) : stride;
+  if (pads_within_lines_ || axes_[0].pad_begin > 0 || extents_[0] > axes_[0].input) find_offsets(band_);
+}
+
+void ConvRows::find_offsets(Layout& layout) const {
+  layout.line = layout.runs = {0};
+  for (size_t i = 1; i < axes_.size(); ++i)
+    spread(layout.line, axes_[i].output, axes_[i].stride * layout.strides[i]);
+  // Inner taps that follow on from each other make one run.
+  layout.run_length = is_planar_ ? 1 : channels_;
+  size_t outer = axes_.size();
+  for (; !is_planar_ && outer > 0; --outer) {
+    const WindowAxis& axis = axes_[outer - 1];
+    if (axis.kernel > 1 && axis.dilation * layout.strides[outer - 1] != layout.run_length * element_) break;
+    layout.run_length *= axis.kernel;
+  }
+  for (size_t i = 0; i < outer; ++i)
+    spread(layout.runs, axes_[i].kernel, axes_[i].dilation * layout.strides[i]);
+  if (is_planar_) spread(layout.runs, channels_, layout.channel_stride);
+}
+
+int64_t ConvRows::least_block() const {
+  if (!pads_within_lines_) return 1;
+  return line_rows() * std::clamp<int64_t>(2 * (axes_[0].extent() - axes_[0].stride) / axes_[0].stride, 1, 8);
+}
+
+const std::byte* ConvRows::origin(int64_t image, int64_t first_channel) const {
+  return static_cast<const std::byte*>(input_.raw()) +
+         (image * input_.stride(0) + first_channel * input_.stride(1)) * element_;
+}
+
+void ConvRows::copy_padded(size_t index, const std::byte* from, std::byte* to) const {
+  if (index == axes_.size()) {
+    std::memcpy(to, from, is_planar_ ? element_ : element_ * channels_);
+    return;
+  }
+  const int64_t from_stride = in_place_.strides[index];
+  const int64_t to_stride = band_.strides[index];
+  const int64_t lead = std::min(axes_[index].pad_begin, extents_[index]);
+  const int64_t length = std::min(axes_[index].input, extents_[index] - lead);
+  std::memset(to, filler_, lead * to_stride);
+  to += lead * to_stride;
+  if (index + 1 == axes_.size() && from_stride == to_stride) {
+    std::memcpy(to, from, length * to_stride);
+  } else {
+    for (int64_t i = 0; i < length; ++i) copy_padded(index + 1, from + i * from_stride, to + i * to_stride);
+  }
+  std::memset(to + length * to_stride, filler_, (extents_[index] - lead - length) * to_stride);
+}
+
+void ConvRows::gather(int64_t image, int64_t first_channel, int64_t pixel, std::byte* to) const {
+  int64_t position[kMaxRank];
+  int64_t tap[kMaxRank] = {};
+  int64_t kernel[kMaxRank];
+  for (size_t i = axes_.size(); i-- > 0; pixel /= axes_[i].output) {
+    position[i] = pixel % axes_[i].output;
+    kernel[i] = axes_[i].kernel;
+  }
+  do {
+    int64_t offset = 0;
+    bool inside = true;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const int64_t source = axes_[i].source(position[i], tap[i]);
+      inside &= source >= 0 && source < axes_[i].input;
+      offset += source * in_place_.strides[i];
+    }
+    if (!inside) {
+      std::memset(to, filler_, channels_ * element_);
+    } else if (is_planar_) {
+      for (int64_t c = 0; c < channels_; ++c)
+        std::memcpy(to + c * element_, origin(image, first_channel + c) + offset, element_);
+    } else {
+      std::memcpy(to, origin(image, first_channel) + offset, channels_ * element_);
+    }
+    to += channels_ * element_;
+  } while (next_index({tap, axes_.size()}, {kernel, axes_.size()}));
+}
+
+Stencil ConvRows::find(int64_t image, int64_t first_channel, int64_t begin, int64_t end,
+                       const std::byte** pointers) const {
+  const WindowAxis& outer = axes_[0];
+  const int64_t lines = (end - begin) / line_rows();
+  const int64_t first = outer.source(begin / line_rows(), 0);
+  const int64_t span = span_of(outer, lines);
+  const std::byte* source = origin(image, first_channel);
+  const bool is_padded = pads_within_lines_ || first < 0 || first + span > outer.input;
+  const Layout& layout = is_padded ? band_ : in_place_;
+  const std::byte* start = source + first * in_place_.strides[0];
+
+  if (is_padded) {
+    const int64_t depth = layout.run_length * std::ssize(layout.runs);
+    const int64_t band_bytes = checked_mul(span, band_.strides[0]);
+    const int64_t gathered_bytes = (end - begin) * depth * element_;
+    auto* copy =
+        static_cast<std::byte*>(thread_scratch(std::min(band_bytes, gathered_bytes), kSourceScratch));
+    if (gathered_bytes < band_bytes) {
+      for (int64_t pixel = begin; pixel < end; ++pixel, copy += depth * element_) {
+        gather(image, first_channel, pixel, copy);
+        *pointers++ = copy;
+      }
+      return contiguous(depth);
+    }
+    start = copy;
+    for (int64_t line = first; line < first + span; ++line, copy += band_.strides[0]) {
+      if (line < 0 || line >= outer.input) {
+        std::memset(copy, filler_, band_.strides[0]);
+        continue;
+      }
+      for (int64_t c = 0; c < (is_planar_ ? channels_ : 1); ++c) {
+        copy_padded(1, source + line * in_place_.strides[0] + c * in_place_.channel_stride,
+                    copy + c * band_.channel_stride);
+      }
+    }
+  }
+  for (int64_t line = 0; line < lines; ++line, start += outer.stride * layout.strides[0]) {
+    for (const int64_t offset : layout.line) *pointers++ = start + offset;
+  }
+  return {layout.runs.data(), std::ssize(layout.runs), layout.run_length};
+}
+
+}  // namespace tercel::cpu

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "ops/nn/window.h"
+#include "providers/cpu/kernels/operands.h"
+
+namespace tercel::cpu {
+
+/// Presents a convolution's input to the dot kernel: a row for each output pixel, ordered by tap, then
+/// channel.
+///
+/// Rows are stencils on the input itself where no padding is in reach, else on a padded copy of the band of
+/// lines that they touch. Only where that band would be the larger (wide dilation or padding) is each row
+/// gathered.
+class ConvRows {
+ public:
+  /// `input` is channels last, or has neighbouring elements along its last axis. `channels` are those of one
+  /// group. Padding is filled with the byte `filler`. The tensor is read when find() is called.
+  ConvRows(const Tensor& input, const Window& window, int64_t channels, uint8_t filler = 0);
+
+  /// Output pixels in an image.
+  int64_t count() const { return line_rows() * axes_[0].output; }
+  /// Output pixels for each step along the outermost axis.
+  int64_t line_rows() const { return std::ssize(in_place_.line); }
+  /// A block of fewer rows than this spends too much on copying the lines around it.
+  int64_t least_block() const;
+
+  /// `begin` and `end` are multiples of line_rows(). Uses kSourceScratch.
+  Stencil find(int64_t image, int64_t first_channel, int64_t begin, int64_t end,
+               const std::byte** pointers) const;
+  /// Copies the row of one output pixel.
+  void gather(int64_t image, int64_t first_channel, int64_t pixel, std::byte* to) const;
+
+ private:
+  /// Strides and offsets are in bytes.
+  struct Layout {
+    Shape strides;
+    int64_t channel_stride = 0;
+    /// The first tap of each pixel in a line.
+    Shape line;
+    Shape runs;
+    int64_t run_length = 0;
+  };
+
+  void find_offsets(Layout& layout) const;
+  const std::byte* origin(int64_t image, int64_t first_channel) const;
+  /// Copies and pads what lies within one index of the axis before `axis`.
+  void copy_padded(size_t axis, const std::byte* from, std::byte* to) const;
+
+  const Tensor& input_;
+  Window axes_;
+  int64_t channels_;
+  int64_t element_;
+  uint8_t filler_;
+  bool is_planar_;
+  bool pads_within_lines_ = false;
+  Layout in_place_, band_;
+  /// The band's size along each axis but the first.
+  Shape extents_;
+};
+
+}  // namespace tercel::cpu

@@ -1,0 +1,316 @@
+// 3x3 convolution at stride 1 with fewer multiplications: see kernels/winograd.h.
+#include "providers/cpu/kernels/winograd.h"
+
+#include <mutex>
+
+#include "core/parallel.h"
+#include "providers/cpu/conv/conv.h"
+#include "providers/cpu/conv/conv_rows.h"
+#include "providers/cpu/product.h"
+
+namespace tercel::cpu {
+namespace {
+
+int64_t knob(const char* name, int64_t value) {
+  const char* s = std::getenv(name);
+  return s ? std::atoll(s) : value;
+}
+constexpr int64_t kLineFloats = kAlignment / sizeof(float);
+
+/// The side of the output tile that is estimated to be fastest, or 0 for direct convolution. Larger tiles
+/// multiply less but have more weights to read, which decides on small maps.
+int best_tile(const ConvLayer& layer, bool fast_precision) {
+  const int64_t channels = layer.weights.dim(1);
+  const int64_t filters = layer.weights.dim(0);
+  const auto lanes = static_cast<double>(kernels<DotKernels>().lanes);
+  // Where the size is not known, assume the usual halving of the map as the channels double.
+  Shape size = {1, 0, 0, 0};
+  size[2] = size[3] = std::clamp<int64_t>(4096 / std::max(channels, filters), 8, 64);
+  const Type& type = layer.node.output()->type;
+  for (int axis = 0; axis < 4 && type.rank() == 4; ++axis) {
+    if ((*type.shape)[axis].is_known()) size[axis] = (*type.shape)[axis].value();
+  }
+  // In cycles of one core.
+  const auto cycles = [&](int64_t tile) {
+    constexpr double kBytesPerCycle = 5;
+    const int64_t side = tile == 1 ? 3 : tile + 2;
+    const double tiles = static_cast<double>(size[0]) * static_cast<double>(ceil_div(size[2], tile)) *
+                         static_cast<double>(ceil_div(size[3], tile));
+    const auto weights =
+        static_cast<double>(side * side * channels * round_up(filters, static_cast<int64_t>(lanes)));
+    const Arithmetic arithmetic =
+        tile == 4 ? Arithmetic::Plain
+                  : best_arithmetic(tile == 1 ? 9 * channels : channels, filters, fast_precision);
+    const double speed = arithmetic == Arithmetic::Plain ? 1 : arithmetic == Arithmetic::Paired ? 1.2 : 2;
+    const double transforms =
+        tile == 1 ? 0 : 3.0 * static_cast<double>(side * side * (channels + filters)) / lanes;
+    return tiles * transforms +
+           std::max(tiles * weights / lanes / 2 / speed,
+                    weights * (arithmetic == Arithmetic::Short ? 2 : 4) / kBytesPerCycle);
+  };
+  if (knob("WINO", -1) >= 0) return knob("WINO", 0);
+  // Transformed weights also cost memory and load time, so a narrow win is not taken.
+  constexpr double kMargin = 0.9;
+  const int small = cycles(2) < kMargin * cycles(1) ? 2 : 1;
+  return cycles(4) < kMargin * cycles(small) ? 4 : small == 2 ? 2 : 0;
+}
+
+/// Exact zeros must stay exact, as in a hand-made filter, and the check on outputs counts on dense weights.
+bool is_dense(const PackedMatrix& weights) {
+  int64_t zeros = 0;
+  bool finite = true;
+  for (const float value : std::span(reinterpret_cast<const float*>(weights.data), weights.bytes() / 4)) {
+    zeros += value == 0;
+    finite &= std::abs(value) < 1e30F;
+  }
+  const int64_t padding = weights.depth * (weights.vectors * weights.lanes - weights.columns);
+  return finite && 4 * (zeros - padding) < weights.depth * weights.columns;
+}
+
+class WinogradConv final : public Kernel {
+ public:
+  WinogradConv(const Lowering& lowering, const ConvLayer& layer, int tile, PackedMatrix direct)
+      : tile_(tile),
+        transforms_(tile == 4 ? kernels<WinogradKernels>().four : kernels<WinogradKernels>().two),
+        direct_(std::move(direct)),
+        epilogue_(layer.epilogue) {
+    const int64_t channels = layer.weights.dim(1);
+    const int64_t width = direct_.vectors * direct_.lanes;
+    const int64_t point_count = int64_t{tile + 2} * (tile + 2);
+    const int64_t point_stride = channels * width + kLineFloats;
+    const Tensor transformed = Tensor::empty(DType::Float32, {point_count, point_stride});
+    parallel_for(channels, ceil_div(4096, width), [&](int64_t begin, int64_t end) {
+      for (int64_t index = 0; index < direct_.panel_count; ++index) {
+        const Panel panel = direct_.panel(index);
+        const int64_t pitch = int64_t{panel.vectors} * direct_.lanes;
+        for (int64_t c = begin; c < end; ++c) {
+          for (int64_t n = 0; n < pitch; n += direct_.lanes) {
+            transforms_.weights(reinterpret_cast<const float*>(panel.data) + c * pitch + n, channels * pitch,
+                                transformed.data<float>() + c * width + panel.column + n, point_stride);
+          }
+        }
+      }
+    });
+    // The larger tile magnifies rounding too much to have the scaled arithmetics' on top.
+    const Arithmetic arithmetic =
+        tile == 4 ? Arithmetic::Plain
+                  : best_arithmetic(channels, direct_.columns, lowering.options.fast_precision);
+    for (int64_t point = 0; point < point_count; ++point) {
+      const MatrixView view = {transformed.data<float>() + point * point_stride, channels, direct_.columns,
+                               width, 1};
+      points_.push_back(pack_weights(view, nullptr, nullptr, arithmetic, lowering.memory));
+      if (points_.back().arithmetic == arithmetic) continue;
+      // All points must have the same panels.
+      points_.clear();
+      break;
+    }
+    for (auto point = std::ssize(points_); point < point_count; ++point) {
+      const MatrixView view = {transformed.data<float>() + point * point_stride, channels, direct_.columns,
+                               width, 1};
+      points_.push_back(pack_weights(view, nullptr, nullptr, Arithmetic::Plain, lowering.memory));
+    }
+    bias_ = layer.affine.bias;
+    bias_.resize(width);
+    label_ = format("Conv 3x3 winograd {}{}", tile, suffix_of(points_[0].arithmetic));
+  }
+
+  Work bind(BindContext& context) const override {
+    const BoundConv conv(context, epilogue_, label_, false);
+    if (conv.is_empty()) return {};
+    return [job = Job(*this, channels_last_input(context), conv.window), epilogue = conv.epilogue] {
+      epilogue.run([&](const Finish& finish) { job.run(finish); });
+    };
+  }
+
+ private:
+  /// Tiles go through in blocks: transform the inputs, then for each panel multiply at every point and
+  /// transform back.
+  class Job {
+   public:
+    Job(const WinogradConv& conv, const Tensor& input, const Window& window)
+        : conv_(conv),
+          input_(input),
+          window_(window),
+          across_(ceil_div(window[1].output, conv.tile_)),
+          per_image_(across_ * ceil_div(window[0].output, conv.tile_)),
+          tiles_(per_image_ * input.dim(0)) {
+      // Weights that do not stay in the cache are read again for each block, which must then be larger.
+      const PackedMatrix& matrix = conv.points_[0];
+      const int64_t weight_bytes = matrix.bytes() * std::ssize(conv.points_);
+      const int64_t most = weight_bytes <= knob("WRES", 300) << 10 ? knob("WSMALL", 20)
+                           : weight_bytes <= (3 << 20)             ? knob("WMID", 30)
+                                                                   : knob("WBIG", 60);
+      blocks_ = ceil_div(tiles_, most);
+      const int64_t threads = thread_count();
+      splits_columns_ = blocks_ % threads != 0 && blocks_ < 4 * threads &&
+                        matrix.panel_count * blocks_ >= threads && weight_bytes > (1 << 20);
+      if (!splits_columns_) blocks_ = std::min(round_up(blocks_, threads), ceil_div(tiles_, 4));
+      pitch_ =
+          round_up(matrix.depth, matrix.lanes) + (matrix.arithmetic == Arithmetic::Plain ? 0 : kLineFloats);
+    }
+
+    void run(const Finish& finish) const {
+      const int64_t panels = conv_.points_[0].panel_count;
+      const int64_t groups = splits_columns_ ? panels : 1;
+      const TaskMemo memo;
+      std::mutex mutex;
+      Shape uneven;
+      parallel_tasks(blocks_ * groups, [&](int64_t task) {
+        const int64_t index = task / groups;
+        const Block block(*this, tiles_ * index / blocks_, tiles_ * (index + 1) / blocks_);
+        if (!memo.remembers(index)) transform_inputs(block);
+        for (int64_t panel = panels * (task % groups) / groups; panel < panels * (task % groups + 1) / groups;
+             ++panel) {
+          multiply(block, panel);
+          const Panel columns = conv_.points_[0].panel(panel);
+          const int64_t pitch = int64_t{columns.vectors} * conv_.direct_.lanes;
+          for (int64_t i = 0; i < block.count; ++i) {
+            if (conv_.transforms_.output(block.sums + i * pitch, block.sum_stride, conv_.bias_.data(),
+                                         output_tile(block.first + i), columns.column, columns.columns,
+                                         finish)) {
+              continue;
+            }
+            const std::scoped_lock lock(mutex);
+            uneven.push_back(block.first + i);
+          }
+        }
+      });
+      std::sort(uneven.begin(), uneven.end());
+      uneven.erase(std::unique(uneven.begin(), uneven.end()), uneven.end());
+      if (!uneven.empty()) convolve_directly(uneven, finish);
+    }
+
+   private:
+    /// A block's place in this thread's scratch memory. Each point's part is an odd number of cache lines
+    /// long, so that the points of one tile fall into different cache sets.
+    struct Block {
+      Block(const Job& job, int64_t begin, int64_t end) : first(begin), count(end - begin) {
+        const auto odd_lines = [](int64_t floats) {
+          return (ceil_div(floats, kLineFloats) | 1) * kLineFloats;
+        };
+        const PackedMatrix& matrix = job.conv_.points_[0];
+        const int64_t points = std::ssize(job.conv_.points_);
+        input_stride = odd_lines(count * job.pitch_);
+        sum_stride = odd_lines(count * ceil_div(matrix.vectors, matrix.panel_count) * matrix.lanes);
+        const int64_t floats = kLineFloats + points * (input_stride + sum_stride + count);
+        inputs = static_cast<float*>(thread_scratch(floats * sizeof(float), kCallerScratch)) + kLineFloats;
+        sums = inputs + points * input_stride;
+        scales = sums + points * sum_stride;
+        pointers = static_cast<const std::byte**>(thread_scratch(count * sizeof(void*), kRowScratch));
+      }
+
+      int64_t first, count, input_stride, sum_stride;
+      float *inputs, *sums, *scales;
+      const std::byte** pointers;
+    };
+
+    OutputTile output_tile(int64_t tile) const {
+      const int64_t y = tile % per_image_ / across_ * conv_.tile_;
+      const int64_t x = tile % across_ * conv_.tile_;
+      return {(tile / per_image_ * window_[0].output + y) * window_[1].output + x, window_[1].output,
+              static_cast<int>(std::min<int64_t>(conv_.tile_, window_[0].output - y)),
+              static_cast<int>(std::min<int64_t>(conv_.tile_, window_[1].output - x))};
+    }
+
+    Rows rows_at(const Block& block, int64_t point) const {
+      point_at_rows(block.inputs + point * block.input_stride, pitch_, block.count, block.pointers);
+      return {block.pointers, block.count, contiguous(input_.dim(1))};
+    }
+
+    void transform_inputs(const Block& block) const {
+      const auto within = [&](int64_t index) {
+        return static_cast<int>(std::clamp<int64_t>(index, 0, conv_.tile_ + 2));
+      };
+      for (int64_t i = 0; i < block.count; ++i) {
+        const int64_t tile = block.first + i;
+        const int64_t y = window_[0].source(tile % per_image_ / across_ * conv_.tile_, 0);
+        const int64_t x = window_[1].source(tile % across_ * conv_.tile_, 0);
+        const float* corner = input_.data<float>() + tile / per_image_ * input_.stride(0) +
+                              y * input_.stride(2) + x * input_.stride(3);
+        conv_.transforms_.input({corner, input_.stride(2), input_.stride(3), within(-y),
+                                 within(window_[0].input - y), within(-x), within(window_[1].input - x)},
+                                input_.dim(1), block.inputs + i * pitch_, block.input_stride);
+      }
+      for (size_t point = 0; point < conv_.points_.size() && conv_.points_[0].arithmetic != Arithmetic::Plain;
+           ++point) {
+        prepare_rows(rows_at(block, point), conv_.points_[point],
+                     reinterpret_cast<std::byte*>(block.inputs + point * block.input_stride),
+                     pitch_ * sizeof(float), block.scales + point * block.count);
+      }
+    }
+
+    void multiply(const Block& block, int64_t panel) const {
+      const auto& points = conv_.points_;
+      for (size_t point = 0; point < points.size(); ++point) {
+        Rows rows = rows_at(block, point);
+        if (points[point].arithmetic != Arithmetic::Plain) {
+          rows.scales = block.scales + point * block.count;
+          rows.has_unscaled = *std::min_element(rows.scales, rows.scales + block.count) < 0;
+        }
+        const Panel next = point + 1 < points.size() ? points[point + 1].panel(panel)
+                                                     : points[0].panel((panel + 1) % points[0].panel_count);
+        sum_panel(rows, points[point], points[point].panel(panel), block.sums + point * block.sum_stride,
+                  next.data);
+      }
+    }
+
+    void convolve_directly(const Shape& tiles, const Finish& finish) const {
+      const PackedMatrix& weights = conv_.direct_;
+      const ConvRows source(input_, window_, input_.dim(1));
+      parallel_tasks(std::ssize(tiles), [&](int64_t index) {
+        const OutputTile tile = output_tile(tiles[index]);
+        auto* gathered = static_cast<std::byte*>(
+            thread_scratch(tile.width * weights.depth * sizeof(float), kSourceScratch));
+        const std::byte* pointers[4];
+        point_at_rows(reinterpret_cast<float*>(gathered), weights.depth, tile.width, pointers);
+        for (int y = 0; y < tile.height; ++y) {
+          const int64_t row = tile.row + y * tile.line_rows;
+          for (int x = 0; x < tile.width; ++x) {
+            source.gather(row / source.count(), 0, row % source.count() + x,
+                          gathered + x * weights.depth * sizeof(float));
+          }
+          for (int64_t panel = 0; panel < weights.panel_count; ++panel) {
+            multiply_panel({pointers, tile.width, contiguous(weights.depth)}, weights, weights.panel(panel),
+                           finish, row, 0, nullptr);
+          }
+        }
+      });
+    }
+
+    const WinogradConv& conv_;
+    const Tensor& input_;
+    Window window_;
+    int64_t across_, per_image_, tiles_;
+    int64_t blocks_, pitch_;
+    bool splits_columns_;
+  };
+
+  int tile_;
+  const WinogradTransforms& transforms_;
+  /// For the tiles that the output transform turns down.
+  PackedMatrix direct_;
+  std::vector<PackedMatrix> points_;
+  std::vector<float> bias_;
+  Epilogue epilogue_;
+  std::string label_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Kernel> make_winograd_conv(const Lowering& lowering, const ConvLayer& layer) {
+  constexpr int64_t kFewestChannels = 8;
+  const Shape& shape = layer.weights.shape();
+  const Shape ones = {1, 1};
+  if (layer.groups != 1 || layer.window.strides != ones || layer.window.dilations != ones || shape[2] != 3 ||
+      shape[3] != 3 || std::min(shape[0], shape[1]) < kFewestChannels) {
+    return nullptr;
+  }
+  const int tile = best_tile(layer, lowering.options.fast_precision);
+  if (tile == 0) return nullptr;
+  PackedMatrix direct = pack_weights(layer.matrix(0), layer.affine.factors_or_null(),
+                                     layer.affine.bias_or_null(), Arithmetic::Plain, lowering.memory);
+  if (!is_dense(direct)) return nullptr;
+  return std::make_shared<WinogradConv>(lowering, layer, tile, std::move(direct));
+}
+
+}  // namespace tercel::cpu

@@ -1,0 +1,225 @@
+// Runs a group of float32 elementwise nodes as one step, a cache-sized block at a time.
+#include "providers/cpu/kernels/elementwise.h"
+
+#include "core/parallel.h"
+#include "providers/cpu/epilogue.h"
+#include "providers/cpu/isa.h"
+#include "providers/cpu/rules.h"
+
+namespace tercel::cpu {
+namespace {
+
+constexpr int kMostInputs = StridedLoop::kMaxOperands - 1;
+constexpr int kMostInstructions = 12;
+constexpr int64_t kBlockFloats = 1024;
+/// Elements times instructions that are worth another thread.
+constexpr int64_t kGrain = 16384;
+
+/// Operands below kMostInputs are inputs; the rest are the results of earlier instructions.
+struct Instruction {
+  Operation operation;
+  Activation activation = {};
+  int a = 0;
+  int b = 0;
+};
+
+/// The node as an instruction on its inputs 0 and 1.
+std::optional<Instruction> instruction_of(const Node& node) {
+  constexpr std::pair<std::string_view, Operation> kOperations[] = {
+      {"Neg", Operation::Negate}, {"Abs", Operation::Abs},      {"Sqrt", Operation::Sqrt},
+      {"Exp", Operation::Exp},    {"Erf", Operation::Erf},      {"Add", Operation::Add},
+      {"Sum", Operation::Add},    {"Sub", Operation::Subtract}, {"Mul", Operation::Multiply},
+      {"Div", Operation::Divide}, {"Min", Operation::Min},      {"Max", Operation::Max},
+      {"PRelu", Operation::PRelu}};
+  if (!is_float32(node.input(0)) || !node.output() || kernel_of(node) || node.op->context)
+    return std::nullopt;
+  if (const auto activation = activation_of(node)) return Instruction{Operation::Activate, *activation};
+  if (node.is("Pow") && scalar_of(node.input(1)) == 2.0F &&
+      node.input(1)->type.rank() <= std::max(node.input(0)->type.rank(), 0)) {
+    return Instruction{Operation::Multiply};
+  }
+  for (const auto& [op_type, operation] : kOperations) {
+    if (!node.is(op_type)) continue;
+    if (operation < Operation::Add) return Instruction{operation};
+    if (node.input_count() == 2 && is_float32(node.input(1))) return Instruction{operation, {}, 0, 1};
+  }
+  return std::nullopt;
+}
+
+/// True if computing `edge` for every element of `whole` would repeat work.
+bool is_broadcast(const Edge& edge, const Edge& whole) {
+  if (edge.type.rank() != whole.type.rank()) return true;
+  for (int axis = 0; axis < edge.type.rank(); ++axis) {
+    if ((*edge.type.shape)[axis] == 1 && (*whole.type.shape)[axis] != 1) return true;
+  }
+  return false;
+}
+
+/// A root node, and the producers that only it needs.
+struct Group {
+  explicit Group(Node& root) : members{&root} {
+    for (size_t i = 0; i < members.size(); ++i) {
+      for (Edge* edge : members[i]->inputs) {
+        if (!edge || !edge->producer || std::ssize(members) == kMostInstructions || contains(edge->producer))
+          continue;
+        const bool is_private =
+            edge->output_count == 0 &&
+            std::all_of(edge->users.begin(), edge->users.end(), [&](Node* user) { return contains(user); });
+        if (is_private && instruction_of(*edge->producer) && !is_broadcast(*edge, *root.output()))
+          members.push_back(edge->producer);
+      }
+    }
+    // A node joins only after all of its users, so the reverse is an order to run in.
+    std::reverse(members.begin(), members.end());
+    for (const Node* member : members) {
+      Instruction instruction = *instruction_of(*member);
+      instruction.a = operand(member->input(instruction.a));
+      instruction.b = operand(member->input(instruction.b));
+      program.push_back(instruction);
+    }
+  }
+
+  bool contains(const Node* node) const {
+    return std::find(members.begin(), members.end(), node) != members.end();
+  }
+
+  int operand(Edge* edge) {
+    if (contains(edge->producer))
+      return kMostInputs +
+             static_cast<int>(std::find(members.begin(), members.end(), edge->producer) - members.begin());
+    if (std::find(inputs.begin(), inputs.end(), edge) == inputs.end()) inputs.push_back(edge);
+    return static_cast<int>(std::find(inputs.begin(), inputs.end(), edge) - inputs.begin());
+  }
+
+  std::vector<Node*> members;
+  std::vector<Edge*> inputs;
+  std::vector<Instruction> program;
+};
+static_assert(kMostInstructions + 1 <= kMostInputs);
+
+class Elementwise final : public Kernel {
+ public:
+  Elementwise(std::vector<Instruction> program, std::string label)
+      : program_(std::move(program)), label_(std::move(label)) {}
+
+  Work bind(BindContext& context) const override {
+    const int count = context.node.input_count();
+    Shape shape = context.input(0).shape();
+    int largest = 0;
+    for (int i = 1; i < count; ++i) {
+      if (context.input(i).shape() != shape) shape = broadcast_shapes(shape, context.input(i).shape());
+      if (context.input(i).size() > context.input(largest).size()) largest = i;
+    }
+    // The output is laid out like the largest input, so channels-last images stay so.
+    const Shape order = order_of(context.input(largest), shape.size());
+    const Tensor* output = nullptr;
+    for (int i = 0; i < count && !output; ++i) {
+      if (context.input(i).shape() == shape && axis_order(context.input(i)) == order)
+        output = context.overwrite(0, i);
+    }
+    if (!output) output = &context.pitched_output(0, DType::Float32, shape, order);
+    if (output->size() == 0) return {};
+
+    std::vector<const Tensor*> operands = {output};
+    std::vector<Shape> strides = {output->strides()};
+    for (int i = 0; i < count; ++i) {
+      operands.push_back(&context.input(i));
+      strides.push_back(broadcast_strides(context.input(i), shape));
+    }
+    StridedLoop loop(shape, strides);
+    bool restaged = false;
+    for (int i = 0; i < count; ++i) {
+      if (loop.step(i + 1) == 0 || loop.step(i + 1) == 1) continue;
+      Shape own_order;
+      const int64_t lead = std::ssize(shape) - context.input(i).rank();
+      for (const int64_t axis : order) {
+        if (axis >= lead) own_order.push_back(axis - lead);
+      }
+      operands[i + 1] = &context.dense_input(i, own_order);
+      strides[i + 1] = broadcast_strides(*operands[i + 1], shape);
+      restaged = true;
+    }
+    if (restaged) loop = StridedLoop(shape, strides);
+    context.describe(label_, static_cast<double>(output->size()) * static_cast<double>(program_.size()));
+    return [this, loop = std::move(loop), operands = std::move(operands)] {
+      parallel_for(ceil_div(loop.size(), kAlignment), kGrain / kAlignment / std::ssize(program_),
+                   [&](int64_t begin, int64_t end) {
+                     run(loop, operands, begin * kAlignment,
+                         std::min<int64_t>(end * kAlignment, loop.size()));
+                   });
+    };
+  }
+
+ private:
+  static Shape order_of(const Tensor& tensor, size_t rank) {
+    Shape order = axis_order(tensor);
+    const int64_t lead = static_cast<int64_t>(rank) - tensor.rank();
+    for (int64_t& axis : order) axis += lead;
+    for (int64_t axis = lead - 1; axis >= 0; --axis) order.insert(order.begin(), axis);
+    return order;
+  }
+
+  void run(const StridedLoop& loop, const std::vector<const Tensor*>& operands, int64_t begin,
+           int64_t end) const {
+    const auto apply = kernels<ElementwiseKernels>().apply;
+    const int last = loop.rank() - 1;
+    // A slice of one channel has no neighbouring elements, so each of its rows is one element.
+    const bool is_column = loop.step(0) != 1;
+    const int row_axis = is_column ? last : last - 1;
+    const int64_t length = is_column ? 1 : loop.shape()[last];
+    const int64_t most = program_.size() == 1 ? end - begin : kBlockFloats;
+    alignas(kAlignment) float results[kMostInstructions][kBlockFloats];
+    BlockOperand values[kMostInputs + kMostInstructions];
+    while (begin < end) {
+      int64_t offsets[StridedLoop::kMaxOperands] = {};
+      int64_t rows = 1;
+      int64_t rest = begin;
+      const int64_t columns = std::min({length - begin % length, end - begin, most});
+      for (int axis = last; axis >= 0; --axis) {
+        const int64_t index = rest % loop.shape()[axis];
+        rest /= loop.shape()[axis];
+        for (size_t i = 0; i < operands.size(); ++i) offsets[i] += index * loop.stride(i, axis);
+        if (axis == row_axis && columns == length)
+          rows = std::min({loop.shape()[axis] - index, (end - begin) / length, most / length});
+      }
+      const auto pitch = [&](size_t operand) { return row_axis < 0 ? 0 : loop.stride(operand, row_axis); };
+      for (size_t i = 1; i < operands.size(); ++i)
+        values[i - 1] = {operands[i]->data<float>() + offsets[i], pitch(i), loop.step(i) != 0};
+      for (size_t i = 0; i < program_.size(); ++i) {
+        const Instruction& instruction = program_[i];
+        const Pitched<float> to = i + 1 < program_.size()
+                                      ? Pitched<float>{results[i], columns}
+                                      : Pitched<float>{operands[0]->data<float>() + offsets[0], pitch(0)};
+        BlockOperand a = values[instruction.a];
+        BlockOperand b = values[instruction.b];
+        const auto is_flat = [&](const BlockOperand& operand) {
+          return operand.pitch == (operand.varies ? columns : 0);
+        };
+        const bool flat = is_flat(a) && is_flat(b) && to.pitch == columns;
+        apply(instruction.operation, instruction.activation, a, b, to, flat ? 1 : rows,
+              flat ? rows * columns : columns);
+        values[kMostInputs + i] = {to.data, to.pitch};
+      }
+      begin += rows * columns;
+    }
+  }
+
+  std::vector<Instruction> program_;
+  std::string label_;
+};
+
+}  // namespace
+
+bool lower_elementwise(const Lowering& lowering, Node& node) {
+  if (!instruction_of(node)) return false;
+  Group group(node);
+  std::string label = group.members.size() == 1 ? node.op_type : "Elementwise";
+  Graph::set_inputs(node, group.inputs);
+  for (Node* member : group.members) {
+    if (member != &node) lowering.retire(*member, node);
+  }
+  attach_kernel(node, std::make_shared<Elementwise>(std::move(group.program), std::move(label)));
+  return true;
+}
+
+}  // namespace tercel::cpu

@@ -1,0 +1,100 @@
+#include "providers/cpu/kernels/depthwise.h"
+
+#include "providers/cpu/simd/activation.h"
+
+namespace tercel::cpu {
+namespace {
+
+/// Computes `count` pixels from `first`, at most kStrip. With a kKernel and kStride, each input is loaded
+/// once for all the taps that use it; with zeros, any geometry goes. kInside says that no padding is in
+/// reach.
+template <int kKernel, int kStride, int kStrip, bool kInside>
+void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
+  const DepthwiseLine line = job;
+  const int64_t start = first * line.stride - line.pad;
+  const auto is_inside = [&](int64_t x) {
+    return kInside || static_cast<uint64_t>(start + x) < static_cast<uint64_t>(line.input_width);
+  };
+  for (int64_t next = 0; next < line.channels; next += kLanes) {
+    // The last vector overlaps the one before, unless there is only one.
+    const int64_t c = max<int64_t>(min(next, line.channels - kLanes), 0);
+    const int64_t lanes = kKernel > 0 ? kLanes : line.channels;
+    Floats sums[kStrip];
+    TERCEL_UNROLL for (Floats& sum : sums) sum = load(line.bias + c);
+    const float* weights = line.weights + c;
+    const float* input = line.input + start * line.input_pitch + c;
+    for (int64_t y = 0; y < line.line_count; ++y, input += line.line_step) {
+      if constexpr (kKernel > 0) {
+        Floats taps[kKernel];
+        TERCEL_UNROLL for (int k = 0; k < kKernel; ++k, weights += line.weight_pitch) taps[k] = load(weights);
+        const float* pixel = input;
+        TERCEL_UNROLL for (int x = 0; x < (kStrip - 1) * kStride + kKernel; ++x, pixel += line.input_pitch) {
+          // Hiding the pointer stops the compiler from keeping an offset for each pixel on the stack.
+          asm("" : "+r"(pixel));
+          if (!is_inside(x)) continue;
+          const Floats value = load(pixel);
+          TERCEL_UNROLL for (int k = 0; k < kKernel; ++k) {
+            if (x >= k && (x - k) % kStride == 0 && (x - k) / kStride < kStrip) {
+              sums[(x - k) / kStride] = fma(value, taps[k], sums[(x - k) / kStride]);
+            }
+          }
+        }
+      } else {
+        for (int64_t k = 0; k < line.kernel; ++k, weights += line.weight_pitch) {
+          const Floats tap = load(weights);
+          TERCEL_UNROLL for (int i = 0; i < kStrip; ++i) {
+            const int64_t x = i * line.stride + k * line.dilation;
+            if (is_inside(x)) sums[i] = fma(load_some(input + x * line.input_pitch, lanes), tap, sums[i]);
+          }
+        }
+      }
+    }
+    with_activation(line.activation, [&](const auto& activation) __attribute__((always_inline)) {
+      TERCEL_UNROLL for (Floats& sum : sums) sum = activation(sum);
+    });
+    float* output = line.output.at(first, c);
+    TERCEL_UNROLL for (int i = 0; i < kStrip; ++i, output += line.output.pitch) {
+      if (kInside || i < count) store_some(output, sums[i], lanes);
+    }
+  }
+}
+
+template <int kKernel, int kStride, int kStrip>
+void convolve_strips(const DepthwiseLine& line, int64_t begin, int64_t end) {
+  const int64_t reach = (kStrip - 1) * line.stride + (line.kernel - 1) * line.dilation;
+  for (int64_t first = begin; first < end; first += kStrip) {
+    const int64_t start = first * line.stride - line.pad;
+    const bool inside = first + kStrip <= end && start >= 0 && start + reach < line.input_width;
+    (inside ? convolve_strip<kKernel, kStride, kStrip, true>
+            : convolve_strip<kKernel, kStride, kStrip, false>)(line, first, end - first);
+  }
+}
+
+template <int kKernel, int kStride>
+bool try_geometry(const DepthwiseLine& line, int64_t begin, int64_t end) {
+  if (line.kernel != kKernel || line.stride != kStride || line.dilation != 1 || line.channels < kLanes)
+    return false;
+  // Whichever strip wastes less of the last one.
+  const bool narrow = (end - begin + 6) / 7 * 7 < (end - begin + 7) / 8 * 8;
+  (narrow ? convolve_strips<kKernel, kStride, 7> : convolve_strips<kKernel, kStride, 8>)(line, begin, end);
+  return true;
+}
+
+void convolve_line(const DepthwiseLine& line, int64_t begin, int64_t end) {
+  if (try_geometry<3, 1>(line, begin, end) || try_geometry<3, 2>(line, begin, end) ||
+      try_geometry<5, 1>(line, begin, end) || try_geometry<5, 2>(line, begin, end) ||
+      try_geometry<7, 1>(line, begin, end)) {
+    return;
+  }
+  convolve_strips<0, 0, 8>(line, begin, end);
+}
+
+}  // namespace
+
+template <>
+const DepthwiseKernels& compiled<DepthwiseKernels, kIsa>() {
+  static constexpr DepthwiseKernels table = {convolve_line};
+  return table;
+}
+
+}  // namespace tercel::cpu

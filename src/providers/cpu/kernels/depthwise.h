@@ -1,0 +1,32 @@
+// Depthwise convolution of channels-last lines.
+#pragma once
+
+#include "providers/cpu/kernels/finish.h"
+
+namespace tercel::cpu {
+
+struct DepthwiseLine {
+  /// Pixel 0 of the first input line that the kernel reaches, and the distance to the next such line.
+  const float* input;
+  int64_t line_step;
+  int64_t line_count;
+  int64_t input_pitch;
+  int64_t input_width;
+  /// For that first line on: [line][tap][weight_pitch], padded to whole vectors, as the bias is.
+  const float* weights;
+  int64_t weight_pitch;
+  const float* bias;
+  int64_t channels;
+  // Along the line.
+  int64_t kernel, stride, dilation, pad;
+  /// Pixel 0 of the output line.
+  Pitched<float> output;
+  Activation activation;
+};
+
+struct DepthwiseKernels {
+  /// Computes the output pixels [begin, end).
+  void (*convolve_line)(const DepthwiseLine& line, int64_t begin, int64_t end);
+};
+
+}  // namespace tercel::cpu

@@ -1,0 +1,74 @@
+#include "providers/cpu/kernels/elementwise.h"
+
+#include "providers/cpu/simd/activation.h"
+
+namespace tercel::cpu {
+namespace {
+
+template <bool kVariesA, bool kVariesB, class Function>
+void apply_rows(const Function function, BlockOperand a, BlockOperand b, Pitched<float> output, int64_t rows,
+                int64_t columns) {
+  for (int64_t row = 0; row < rows;
+       ++row, a.data += a.pitch, b.data += b.pitch, output.data += output.pitch) {
+    const Floats fixed_a = splat(*a.data);
+    const Floats fixed_b = splat(*b.data);
+    for_vectors(columns, [&](int64_t i, auto count) {
+      store_some(output.data + i,
+                 function(kVariesA ? load_some(a.data + i, count) : fixed_a,
+                          kVariesB ? load_some(b.data + i, count) : fixed_b),
+                 count);
+    });
+  }
+}
+
+void apply(Operation operation, Activation activation, BlockOperand a, BlockOperand b, Pitched<float> output,
+           int64_t rows, int64_t columns) {
+  const auto unary = [&](auto function) {
+    const auto of_first = [=](Floats x, Floats) { return function(x); };
+    (a.varies ? apply_rows<true, false, decltype(of_first)>
+              : apply_rows<false, false, decltype(of_first)>)(of_first, a, a, output, rows, columns);
+  };
+  const auto binary = [&]<class Function>(Function function) {
+    const auto loop =
+        a.varies ? (b.varies ? apply_rows<true, true, Function> : apply_rows<true, false, Function>)
+                 : (b.varies ? apply_rows<false, true, Function> : apply_rows<false, false, Function>);
+    loop(function, a, b, output, rows, columns);
+  };
+  switch (operation) {
+    case Operation::Activate: return with_activation(activation, unary);
+    case Operation::Negate: return unary([](Floats x) { return -x; });
+    case Operation::Abs: return unary([](Floats x) { return abs(x); });
+    case Operation::Sqrt: return unary([](Floats x) { return sqrt(x); });
+    case Operation::Exp: return unary([](Floats x) { return exp(x); });
+    case Operation::Erf: return unary([](Floats x) { return erf(x); });
+    case Operation::Add: return binary([](Floats x, Floats y) { return x + y; });
+    case Operation::Subtract: return binary([](Floats x, Floats y) { return x - y; });
+    case Operation::Multiply: return binary([](Floats x, Floats y) { return x * y; });
+    case Operation::Divide: return binary([](Floats x, Floats y) { return x / y; });
+    case Operation::Min: return binary([](Floats x, Floats y) { return is_nan(x) ? x : min(x, y); });
+    case Operation::Max: return binary([](Floats x, Floats y) { return max_or_nan(x, y); });
+    case Operation::PRelu: return binary([](Floats x, Floats y) { return x < 0 ? x * y : x; });
+  }
+}
+
+void finish_rows(Pitched<const float> sums, int64_t rows, int64_t columns, const Finish& finish,
+                 int64_t first_row) {
+  with_activation(finish.activation, [&](const auto& activation) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < columns; i += kLanes) {
+        finish_vector(finish, activation, load_some(sums.at(row, i), columns - i), first_row + row, i,
+                      columns - i);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+template <>
+const ElementwiseKernels& compiled<ElementwiseKernels, kIsa>() {
+  static constexpr ElementwiseKernels table = {apply, finish_rows};
+  return table;
+}
+
+}  // namespace tercel::cpu

@@ -1,0 +1,42 @@
+// Float32 arithmetic on blocks of rows.
+#pragma once
+
+#include "providers/cpu/kernels/finish.h"
+
+namespace tercel::cpu {
+
+enum class Operation : uint8_t {
+  // Of one operand.
+  Activate,
+  Negate,
+  Abs,
+  Sqrt,
+  Exp,
+  Erf,
+  // Of two.
+  Add,
+  Subtract,
+  Multiply,
+  Divide,
+  Min,
+  Max,
+  PRelu,
+};
+
+struct BlockOperand {
+  const float* data = nullptr;
+  int64_t pitch = 0;
+  /// False if each row is one value.
+  bool varies = true;
+};
+
+struct ElementwiseKernels {
+  /// The output may be an operand's own memory.
+  void (*apply)(Operation operation, Activation activation, BlockOperand a, BlockOperand b,
+                Pitched<float> output, int64_t rows, int64_t columns);
+  /// Finishes sums that are in memory, into the output from `first_row` on.
+  void (*finish_rows)(Pitched<const float> sums, int64_t rows, int64_t columns, const Finish& finish,
+                      int64_t first_row);
+};
+
+}  // namespace tercel::cpu

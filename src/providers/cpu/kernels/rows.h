@@ -1,0 +1,37 @@
+// Kernels that reduce along rows, or across them.
+#pragma once
+
+#include "providers/cpu/kernels/finish.h"
+
+namespace tercel::cpu {
+
+struct RowNorm {
+  /// Each has an element for each column; the bias may be null.
+  const float* gain;
+  const float* bias;
+  float epsilon;
+  /// False for RMSNormalization.
+  bool centres;
+};
+
+/// `count` rows of channels, `step` floats apart.
+struct RowSet {
+  const float* first;
+  int64_t step;
+  int64_t count;
+};
+
+struct RowKernels {
+  /// The output may be the input. A row of nothing but -infinity gives NaN, or zeros if `zero_if_masked`.
+  void (*softmax)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
+                  bool zero_if_masked);
+  /// The output may be the input.
+  void (*normalize)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
+                    const RowNorm& norm);
+  /// The largest in each channel, passing over NaN; -infinity of no rows.
+  void (*largest)(RowSet rows, int64_t channels, float* output);
+  /// The sum in each channel, times `factor`.
+  void (*sum)(RowSet rows, int64_t channels, float factor, float* output);
+};
+
+}  // namespace tercel::cpu

@@ -1,0 +1,190 @@
+#include "providers/cpu/kernels/winograd.h"
+
+#include "providers/cpu/simd/activation.h"
+
+namespace tercel::cpu {
+namespace {
+
+TERCEL_INLINE Floats fma(float factor, Floats a, Floats b) { return fma(splat(factor), a, b); }
+
+/// Evaluates at 0, 1, -1 and infinity.
+struct TwoOutputs {
+  static constexpr int kOutputs = 2;
+  static constexpr int kPoints = 4;
+
+  TERCEL_INLINE static void weights(const Floats* g, Floats* u) {
+    const Floats even = g[0] + g[2];
+    u[0] = -g[0], u[1] = (even + g[1]) * 0.5F, u[2] = (even - g[1]) * 0.5F, u[3] = g[2];
+  }
+
+  TERCEL_INLINE static void input(const Floats* d, Floats* v) {
+    v[0] = d[2] - d[0], v[1] = d[2] + d[1], v[2] = d[2] - d[1], v[3] = d[3] - d[1];
+  }
+
+  TERCEL_INLINE static void output(const Floats* m, Floats* y) {
+    y[0] = m[0] + m[1] + m[2], y[1] = m[1] - m[2] + m[3];
+  }
+};
+
+/// Evaluates at 0, a, -a, b, -b and infinity. With a and b near each other's inverse, the error is a third of
+/// that with the usual 1 and 2.
+struct FourOutputs {
+  static constexpr int kOutputs = 4;
+  static constexpr int kPoints = 6;
+  static constexpr float kA = 0.625F, kB = 1.5F, kAA = kA * kA, kBB = kB * kB;
+
+  TERCEL_INLINE static void weights(const Floats* g, Floats* u) {
+    u[0] = g[0] / (kAA * kBB);
+    const Floats even_a = fma(kAA, g[2], g[0]);
+    const Floats even_b = fma(kBB, g[2], g[0]);
+    u[1] = fma(kA, g[1], even_a) / (2 * kAA * (kAA - kBB));
+    u[2] = fma(-kA, g[1], even_a) / (2 * kAA * (kAA - kBB));
+    u[3] = fma(kB, g[1], even_b) / (2 * kBB * (kBB - kAA));
+    u[4] = fma(-kB, g[1], even_b) / (2 * kBB * (kBB - kAA));
+    u[5] = g[2];
+  }
+
+  TERCEL_INLINE static void input(const Floats* d, Floats* v) {
+    const Floats even_a = fma(-kBB, d[2], d[4]), odd_a = fma(-kBB, d[1], d[3]);
+    const Floats even_b = fma(-kAA, d[2], d[4]), odd_b = fma(-kAA, d[1], d[3]);
+    v[0] = fma(kAA * kBB, d[0], fma(-kAA - kBB, d[2], d[4]));
+    v[1] = fma(kA, odd_a, even_a), v[2] = fma(-kA, odd_a, even_a);
+    v[3] = fma(kB, odd_b, even_b), v[4] = fma(-kB, odd_b, even_b);
+    v[5] = fma(kAA * kBB, d[1], fma(-kAA - kBB, d[3], d[5]));
+  }
+
+  TERCEL_INLINE static void output(const Floats* m, Floats* y) {
+    const Floats even_a = m[1] + m[2], odd_a = m[1] - m[2];
+    const Floats even_b = m[3] + m[4], odd_b = m[3] - m[4];
+    y[0] = m[0] + even_a + even_b;
+    y[1] = fma(kA, odd_a, kB * odd_b);
+    y[2] = fma(kAA, even_a, kBB * even_b);
+    y[3] = fma(kA * kAA, odd_a, fma(kB * kBB, odd_b, m[5]));
+  }
+};
+
+/// Applies a transform of kFrom values to kTo along both axes. get(i, j) gives the elements; put(i, j, value)
+/// takes the results.
+template <int kFrom, int kTo, void (*kTransform)(const Floats*, Floats*), class Get, class Put>
+TERCEL_INLINE void transform_square(const Get& get, const Put& put) {
+  Floats half[kTo][kFrom];
+  Floats from[kFrom];
+  Floats to[kTo];
+  TERCEL_UNROLL for (int i = 0; i < kFrom; ++i) {
+    TERCEL_UNROLL for (int j = 0; j < kFrom; ++j) from[j] = get(i, j);
+    kTransform(from, to);
+    TERCEL_UNROLL for (int j = 0; j < kTo; ++j) half[j][i] = to[j];
+  }
+  TERCEL_UNROLL for (int j = 0; j < kTo; ++j) {
+    kTransform(half[j], to);
+    TERCEL_UNROLL for (int i = 0; i < kTo; ++i) put(i, j, to[i]);
+  }
+}
+
+/// Walks memory in equal steps. The pointer is hidden from the compiler, which would otherwise keep an offset
+/// for each step on the stack.
+template <class T>
+struct Cursor {
+  T* pointer;
+  int64_t step;
+
+  TERCEL_INLINE T* next() {
+    T* here = pointer;
+    pointer += step;
+    asm("" : "+r"(pointer));
+    return here;
+  }
+};
+
+// The points are stored in the order that transform_square() makes them, which is transposed; the output
+// transform reads them as they lie, and so gives a transposed tile.
+
+template <class Form>
+void transform_weights(const float* taps, int64_t tap_stride, float* points, int64_t point_stride) {
+  Cursor<float> to = {points, point_stride};
+  transform_square<3, Form::kPoints, Form::weights>(
+      [&](int i, int j) { return load(taps + (3 * i + j) * tap_stride); },
+      [&](int, int, Floats value) { store(to.next(), value); });
+}
+
+template <class Form>
+void transform_input(const InputTile& place, int64_t channels, float* points, int64_t point_stride) {
+  constexpr int kPoints = Form::kPoints;
+  const InputTile tile = place;
+  const auto run = [&](auto is_whole) {
+    for_vectors(channels, [&](int64_t c, auto count) __attribute__((always_inline)) {
+      Cursor<float> to = {points + c, point_stride};
+      Cursor<const float> lines = {tile.corner + c, tile.line_stride};
+      Cursor<const float> pixels = {nullptr, tile.pixel_stride};
+      transform_square<kPoints, kPoints, Form::input>(
+          [&](int i, int j) __attribute__((always_inline)) {
+            if (j == 0) pixels.pointer = lines.next();
+            const float* pixel = pixels.next();
+            return is_whole || (i >= tile.top && i < tile.bottom && j >= tile.left && j < tile.right)
+                       ? load_some(pixel, count)
+                       : Floats{};
+          },
+          [&](int, int, Floats value) { store(to.next(), value); });
+    });
+  };
+  if (tile.top <= 0 && tile.left <= 0 && tile.bottom >= kPoints && tile.right >= kPoints)
+    return run(std::true_type{});
+  run(std::false_type{});
+}
+
+/// True if every pixel is, in some channel, within this factor of the tile's largest.
+template <int kSize>
+TERCEL_INLINE bool is_even(const Floats (&y)[kSize][kSize], const OutputTile& tile) {
+  constexpr float kWidestRange = 0x1p-7F;
+  Floats total = {};
+  TERCEL_UNROLL for (int i = 0; i < kSize * kSize; ++i) total += abs(y[i / kSize][i % kSize]);
+  if (any(~(total < 1e30F))) return false;
+  const Floats floor = total * (kWidestRange / kSize);
+  bool even = true;
+  TERCEL_UNROLL for (int i = 0; i < kSize * kSize; ++i) {
+    even &=
+        any(abs(y[i / kSize][i % kSize]) > floor) | (i / kSize >= tile.height) | (i % kSize >= tile.width);
+  }
+  return even || !any(total > 0);
+}
+
+template <class Form>
+bool transform_output(const float* points, int64_t point_stride, const float* bias, const OutputTile& place,
+                      int64_t column, int64_t columns, const Finish& steps) {
+  constexpr int kSize = Form::kOutputs;
+  const OutputTile tile = place;
+  const Finish finish = steps;
+  for (int64_t c = 0; c < columns; c += kLanes) {
+    Floats y[kSize][kSize];
+    Cursor<const float> from = {points + c, point_stride};
+    transform_square<Form::kPoints, kSize, Form::output>(
+        [&](int, int) { return load(from.next()); }, [&](int i, int j, Floats value) { y[j][i] = value; });
+    // Dense weights spread any input to every channel, so the first vector speaks for all.
+    if (c == 0 && !is_even(y, tile)) return false;
+    const Floats offset = load(bias + column + c);
+    with_activation(finish.activation, [&](const auto& activation) {
+      for (int i = 0; i < tile.height; ++i) {
+        TERCEL_UNROLL for (int j = 0; j < kSize; ++j) {
+          if (j < tile.width)
+            finish_vector(finish, activation, y[i][j] + offset, tile.row + i * tile.line_rows + j, column + c,
+                          columns - c);
+        }
+      }
+    });
+  }
+  return true;
+}
+
+template <class Form>
+constexpr WinogradTransforms kTransforms = {transform_weights<Form>, transform_input<Form>,
+                                            transform_output<Form>};
+
+}  // namespace
+
+template <>
+const WinogradKernels& compiled<WinogradKernels, kIsa>() {
+  static constexpr WinogradKernels table = {kTransforms<TwoOutputs>, kTransforms<FourOutputs>};
+  return table;
+}
+
+}  // namespace tercel::cpu

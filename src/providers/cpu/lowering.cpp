@@ -1,0 +1,77 @@
+#include "providers/cpu/lowering.h"
+
+#include <numeric>
+
+namespace tercel::cpu {
+
+void Lowering::fuse(Node& head, Node& tail) const {
+  head.outputs[0]->producer = nullptr;
+  head.outputs[0] = tail.outputs[0];
+  head.outputs[0]->producer = &head;
+  graph.move(head, &tail);
+  retire(tail, head);
+}
+
+void Lowering::retire(Node& node, Node& into) const {
+  for (Node* part : {&into, &node}) {
+    if (part->origins.empty()) part->origins = {part->name};
+  }
+  into.origins.insert(into.origins.end(), node.origins.begin(), node.origins.end());
+  Graph::set_inputs(node, {});
+  for (Edge* output : node.outputs) {
+    if (output && output->producer == &node) output->producer = nullptr;
+  }
+  node.outputs.clear();
+  node.op_type.clear();
+}
+
+int Lowering::add_input(Node& node, Edge* edge, int after) {
+  const int index = std::max(after, node.input_count());
+  node.inputs.resize(index + 1);
+  Graph::set_input(node, index, edge);
+  return index;
+}
+
+std::optional<float> scalar_of(const Edge* edge) {
+  const Tensor* tensor = constant_of(edge);
+  if (!tensor || tensor->dtype() != DType::Float32 || tensor->size() != 1) return std::nullopt;
+  return to_scalar<float>(*tensor);
+}
+
+Node* free_user(const Node& node) {
+  Node* user = node.output() ? node.output()->only_user() : nullptr;
+  return user && !kernel_of(*user) && !user->op->context && user->output() ? user : nullptr;
+}
+
+Shape channels_last(int rank) {
+  Shape order(rank);
+  std::iota(order.begin() + 1, order.end(), 2);
+  order.back() = 1;
+  return order;
+}
+
+std::optional<int64_t> row_pitch(const Shape& shape, const Shape& strides, const Shape& order) {
+  const int rank = static_cast<int>(shape.size());
+  const auto axis_at = [&](int place) { return order.empty() ? place : order[place]; };
+  if (rank == 0) return 1;
+  const int64_t length = shape[axis_at(rank - 1)];
+  if (length > 1 && strides[axis_at(rank - 1)] != 1) return std::nullopt;
+  std::optional<int64_t> pitch;
+  int64_t rows = 1;
+  for (int place = rank - 2; place >= 0; --place) {
+    const int64_t axis = axis_at(place);
+    if (shape[axis] <= 1) continue;
+    if (!pitch) pitch = strides[axis];
+    if (strides[axis] != *pitch * rows) return std::nullopt;
+    rows *= shape[axis];
+  }
+  return pitch.value_or(length);
+}
+
+const Tensor& pitched_input(BindContext& context, int index, const Shape& order) {
+  return row_pitch(context.input(index), order) ? context.input(index) : context.dense_input(index, order);
+}
+
+Shape output_shape(const InferContext& types, int index) { return *to_shape(*types.outputs[index].shape); }
+
+}  // namespace tercel::cpu

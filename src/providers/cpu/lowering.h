@@ -1,0 +1,51 @@
+// What the CPU's kernels share while they take over a graph's nodes.
+#pragma once
+
+#include "providers/cpu/cpu_provider.h"
+#include "providers/cpu/weight_memory.h"
+#include "runtime/provider.h"
+
+namespace tercel::cpu {
+
+struct Lowering {
+  Graph& graph;
+  const CpuOptions& options;
+  WeightMemory& memory;
+
+  /// Makes `head` stand in for `tail`, which reads its output: it takes the tail's place and output.
+  void fuse(Node& head, Node& tail) const;
+  /// Counts `node` as part of `into` and empties it. Its outputs must be unused, or have been taken over. It
+  /// stays in the list, so pointers to nodes are good throughout lowering.
+  void retire(Node& node, Node& into) const;
+  /// Adds an input after the first `after` (the operator's own), and returns its index.
+  static int add_input(Node& node, Edge* edge, int after);
+};
+
+/// Attaches a kernel to the node if it can, and says whether it did.
+using LoweringRule = bool (*)(const Lowering& lowering, Node& node);
+
+inline bool is_float32(const Edge* edge) {
+  return edge && edge->type.is_tensor() && edge->type.dtype == DType::Float32;
+}
+/// Null unless the edge is a constant. The tensor may be unaligned.
+inline const Tensor* constant_of(const Edge* edge) {
+  return edge && edge->constant && !edge->is_input ? &*edge->constant : nullptr;
+}
+/// The value of a float32 constant of one element.
+std::optional<float> scalar_of(const Edge* edge);
+/// The one node that reads the node's first output, if no kernel has taken it.
+Node* free_user(const Node& node);
+
+/// The axis order of an image that is laid out channels last: 0, 2, ..., 1.
+Shape channels_last(int rank);
+/// The distance between rows, if the tensor is evenly spaced rows along the innermost axis of `order`.
+std::optional<int64_t> row_pitch(const Shape& shape, const Shape& strides, const Shape& order);
+inline std::optional<int64_t> row_pitch(const Tensor& tensor, const Shape& order) {
+  return row_pitch(tensor.shape(), tensor.strides(), order);
+}
+/// An input as such rows: as it is if it can be, else a copy.
+const Tensor& pitched_input(BindContext& context, int index, const Shape& order);
+/// The actual shape that the node's rule gives an output.
+Shape output_shape(const InferContext& types, int index = 0);
+
+}  // namespace tercel::cpu

@@ -1,0 +1,163 @@
+#include "providers/cpu/packed_matrix.h"
+
+#include <cmath>
+#include <cstring>
+#include <mutex>
+
+#include "core/parallel.h"
+#include "core/shape.h"
+
+namespace tercel::cpu {
+namespace {
+
+constexpr int64_t kPackingGrain = 16384;
+
+bool pairing_pays() { return has_spare_adders() && kernels<DotKernels>().paired.widest > 0; }
+
+const TileSet& tiles_for(Arithmetic arithmetic) {
+  if (arithmetic == Arithmetic::Plain) return kernels<DotKernels>().plain;
+  if (arithmetic == Arithmetic::Paired) return kernels<DotKernels>().paired;
+  return pairing_pays() ? kernels<ShortDotKernels>().paired : kernels<ShortDotKernels>().plain;
+}
+
+void for_panels(const PackedMatrix& matrix, FunctionRef<void(int64_t, int64_t)> body) {
+  parallel_for(matrix.panel_count,
+               ceil_div(kPackingGrain, matrix.depth * matrix.lanes * matrix.tiles->widest), body);
+}
+
+/// The balance of each depth, or nothing if a column is too sparse for its sums to hide the others' rounding.
+std::vector<float> pack_and_survey(const PackedMatrix& floats, const MatrixView& source,
+                                   const float* factors) {
+  std::vector<float> peaks(floats.depth);
+  int64_t near_zero = 0;
+  std::mutex mutex;
+  for_panels(floats, [&](int64_t begin, int64_t end) {
+    auto* lanes = static_cast<float*>(thread_scratch(floats.depth * floats.lanes * sizeof(float)));
+    std::fill_n(lanes, floats.depth * floats.lanes, 0.0F);
+    int64_t most = 0;
+    for (int64_t index = begin; index < end; ++index) {
+      floats.pack_panel(index, source, factors);
+      const Panel panel = floats.panel(index);
+      most = std::max(most, kernels<OperandKernels>().survey_panel(reinterpret_cast<const float*>(panel.data),
+                                                                   panel.vectors, floats.depth, lanes));
+    }
+    kernels<OperandKernels>().fold_peaks(lanes, floats.depth);
+    const std::scoped_lock lock(mutex);
+    near_zero = std::max(near_zero, most);
+    for (int64_t k = 0; k < floats.depth; ++k) peaks[k] = std::max(peaks[k], lanes[k]);
+  });
+  // A depth that is near zero in every column is a dead channel, which the balance deals with.
+  const int64_t dead = std::count_if(peaks.begin(), peaks.end(), [](float peak) { return peak < kNearZero; });
+  if (3 * (near_zero - dead) >= floats.depth - dead) return {};
+  for (int64_t k = 0; k < floats.depth; ++k) {
+    // Alternating the sign of every other pair keeps the sum of a0 a1 small for rows of one sign.
+    const float power =
+        peaks[k] == 0 ? 0 : std::ldexp(1.0F, std::ilogb(std::max(peaks[k], 1e-30F) * 1.41421356F));
+    peaks[k] = k % 4 == 3 ? -power : power;
+  }
+  return peaks;
+}
+
+/// Copies `count` values, if there are any, and pads with zeros.
+const float* padded(const float* values, int64_t count, float* to, int64_t length) {
+  std::fill_n(to, length, 0.0F);
+  if (values) std::copy_n(values, count, to);
+  return to;
+}
+
+}  // namespace
+
+PackedMatrix::PackedMatrix(int64_t depth, int64_t columns, Arithmetic arithmetic)
+    : arithmetic(arithmetic),
+      tiles(&tiles_for(arithmetic)),
+      lanes(kernels<DotKernels>().lanes),
+      depth(depth),
+      columns(columns),
+      words(arithmetic == Arithmetic::Plain
+                ? depth
+                : round_up(ceil_div(depth, arithmetic == Arithmetic::Short ? 2 : 1), 2)),
+      vectors(ceil_div(columns, lanes)),
+      panel_count(ceil_div(vectors, tiles->widest)) {}
+
+Panel PackedMatrix::panel(int64_t index) const {
+  const int64_t first = vectors * index / panel_count;
+  const int64_t width = vectors * (index + 1) / panel_count - first;
+  return {first * lanes, std::min(width * lanes, columns - first * lanes), static_cast<int>(width),
+          data + first * lanes * words * 4};
+}
+
+void PackedMatrix::pack_panel(int64_t index, const MatrixView& source, const float* factors) const {
+  const Panel target = panel(index);
+  MatrixView part = source;
+  part.data += target.column * source.column_stride;
+  part.columns = target.columns;
+  kernels<OperandKernels>().pack_panel(part, factors ? factors + target.column : nullptr, target.vectors,
+                                       reinterpret_cast<float*>(target.data));
+}
+
+Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision) {
+  // In cycles for each row, measured on Zen 5.
+  const double lanes = kernels<DotKernels>().lanes;
+  const double plain = static_cast<double>(depth) * static_cast<double>(columns) / lanes / 2;
+  const double scaling = 4 * static_cast<double>(depth) / lanes + 40;
+  if (fast_precision && kernels<ShortDotKernels>().are_fast && plain * 0.5 > 1.5 * scaling)
+    return Arithmetic::Short;
+  return pairing_pays() && plain * 0.22 > 1.5 * scaling ? Arithmetic::Paired : Arithmetic::Plain;
+}
+
+PackedMatrix pack_weights(const MatrixView& source, const float* factors, const float* bias,
+                          Arithmetic wanted, WeightMemory& memory) {
+  PackedMatrix matrix(source.depth, source.columns, wanted);
+  const int64_t width = matrix.vectors * matrix.lanes;
+  const auto allocate = [&](int64_t floats, int owner) {
+    const Tensor block = memory.allocate(DType::Float32, {floats});
+    matrix.owners[owner] = block.owner();
+    return block.data<float>();
+  };
+  if (wanted != Arithmetic::Short)
+    matrix.data = reinterpret_cast<std::byte*>(allocate(matrix.bytes() / 4, 0));
+
+  std::vector<float> balance;
+  PackedMatrix floats = matrix;
+  if (wanted != Arithmetic::Plain) {
+    if (wanted == Arithmetic::Short) {
+      floats.words = matrix.depth;
+      floats.data = static_cast<std::byte*>(memory.spare(floats.bytes()));
+    }
+    balance = pack_and_survey(floats, source, factors);
+  }
+  if (balance.empty()) {
+    PackedMatrix plain(source.depth, source.columns);
+    plain.data = matrix.data ? matrix.data : reinterpret_cast<std::byte*>(allocate(plain.bytes() / 4, 0));
+    for_panels(plain, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) plain.pack_panel(index, source, factors);
+    });
+    if (bias) plain.initial = padded(bias, matrix.columns, allocate(width, 1), width);
+    std::copy_n(matrix.owners, 2, plain.owners);
+    return plain;
+  }
+
+  if (!matrix.data) matrix.data = reinterpret_cast<std::byte*>(allocate(matrix.bytes() / 4, 0));
+  float* initial = allocate(3 * width + matrix.depth + matrix.lanes, 1);
+  float* scales = initial + width;
+  matrix.initial = initial;
+  matrix.column_scales = scales;
+  matrix.bias = padded(bias, matrix.columns, scales + width, width);
+  matrix.balance = padded(balance.data(), matrix.depth, scales + 2 * width, matrix.depth + matrix.lanes);
+  for_panels(matrix, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const Panel panel = matrix.panel(index);
+      kernels<OperandKernels>().scale_panel(reinterpret_cast<float*>(floats.panel(index).data), panel.vectors,
+                                            pairing_pays() ? paired_vectors(panel.vectors) : 0,
+                                            matrix.scaling(), panel.data, scales + panel.column,
+                                            initial + panel.column);
+    }
+  });
+  return matrix;
+}
+
+std::string_view suffix_of(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::Plain ? "" : arithmetic == Arithmetic::Paired ? " paired" : " int16";
+}
+
+}  // namespace tercel::cpu

@@ -1,0 +1,69 @@
+// The right-hand operand of a product, in the dot kernel's panels.
+#pragma once
+
+#include "providers/cpu/isa.h"
+#include "providers/cpu/kernels/dot.h"
+#include "providers/cpu/kernels/operands.h"
+#include "providers/cpu/weight_memory.h"
+
+namespace tercel::cpu {
+
+enum class Arithmetic : uint8_t {
+  Plain,
+  /// Floats, with Winograd's inner product: see paired_vectors().
+  Paired,
+  /// Scaled 16-bit integers, paired where that pays.
+  Short,
+};
+
+struct Panel {
+  int64_t column;
+  int64_t columns;
+  int vectors;
+  std::byte* data;
+};
+
+struct PackedMatrix {
+  /// The layout of a plain matrix with no bias, yet to be given memory.
+  PackedMatrix(int64_t depth, int64_t columns, Arithmetic arithmetic = Arithmetic::Plain);
+
+  Arithmetic arithmetic;
+  const TileSet* tiles;
+  int lanes;
+  int64_t depth;
+  int64_t columns;
+  /// In each column.
+  int64_t words;
+  int64_t vectors;
+  int64_t panel_count;
+
+  std::byte* data = nullptr;
+  /// For each column, or null for zeros: what its sum starts from. That is the bias of a plain matrix.
+  const void* initial = nullptr;
+  // For the scaled arithmetics.
+  const float* column_scales = nullptr;
+  const float* bias = nullptr;
+  const float* balance = nullptr;
+  std::shared_ptr<const Buffer> owners[2];
+
+  /// Panels differ in width by one vector at most.
+  Panel panel(int64_t index) const;
+  int64_t bytes() const { return vectors * lanes * words * 4; }
+  Scaling scaling() const { return {arithmetic == Arithmetic::Short, depth, words, balance}; }
+  /// Fills a plain matrix's panel from `source`, whose columns are multiplied by `factors` if given.
+  void pack_panel(int64_t index, const MatrixView& source, const float* factors = nullptr) const;
+};
+
+/// The fastest arithmetic for constant weights of this size. Scaling the rows must be paid for by the
+/// products.
+Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision);
+
+/// Packs constant weights, on several threads. `factors` and `bias` have an entry for each column, or are
+/// null. Weights that the wanted arithmetic would not serve well (sparse, or not finite) are packed plain.
+PackedMatrix pack_weights(const MatrixView& source, const float* factors, const float* bias,
+                          Arithmetic wanted, WeightMemory& memory);
+
+/// For profiles: empty, or such as " paired".
+std::string_view suffix_of(Arithmetic arithmetic);
+
+}  // namespace tercel::cpu

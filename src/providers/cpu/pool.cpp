@@ -1,0 +1,131 @@
+// Pooling of channels-last images: down the lines that a window covers, then along the one line that this
+// leaves.
+#include "core/parallel.h"
+#include "ops/math/axes.h"
+#include "ops/nn/pooling.h"
+#include "ops/reference.h"
+#include "providers/cpu/conv/conv.h"
+#include "providers/cpu/isa.h"
+#include "providers/cpu/kernels/rows.h"
+#include "providers/cpu/rules.h"
+#include "runtime/reference_step.h"
+
+namespace tercel::cpu {
+namespace {
+
+/// Elements read that are worth another thread.
+constexpr int64_t kGrain = 32768;
+/// The channels that a task takes when there are too few lines to share out.
+constexpr int64_t kChannelBlock = 64;
+
+struct Pooling {
+  const Tensor& input;
+  const Tensor& output;
+  WindowAxis down, across;
+  /// For each output pixel, or empty to take the largest.
+  std::vector<float> factors;
+  int64_t output_pitch;
+
+  void operator()() const {
+    const int64_t channels = input.dim(1);
+    const int64_t lines = input.dim(0) * down.output;
+    const int64_t blocks = lines >= 2 * thread_count() ? 1 : ceil_div(channels, kChannelBlock);
+    const int64_t width = blocks == 1 ? channels : kChannelBlock;
+    parallel_for(lines * blocks, ceil_div(kGrain, (down.kernel + 1) * across.input * width),
+                 [&](int64_t begin, int64_t end) {
+                   auto* line = static_cast<float*>(thread_scratch(across.input * width * sizeof(float)));
+                   for (int64_t task = begin; task < end; ++task) {
+                     const int64_t first = task % blocks * width;
+                     pool_line(task / blocks, first, std::min(width, channels - first), line);
+                   }
+                 });
+  }
+
+  void combine(RowSet rows, int64_t channels, float factor, float* to) const {
+    const RowKernels& row_kernels = kernels<RowKernels>();
+    factors.empty() ? row_kernels.largest(rows, channels, to) : row_kernels.sum(rows, channels, factor, to);
+  }
+
+  void pool_line(int64_t index, int64_t first_channel, int64_t channels, float* line) const {
+    const int64_t y = index % down.output;
+    const WindowAxis::Range taps = down.taps_inside(y);
+    const int64_t line_stride = input.rank() == 4 ? input.stride(2) : 0;
+    const int64_t pitch = input.stride(-1);
+    const float* top = input.data<float>() + index / down.output * input.stride(0) +
+                       down.source(y, taps.begin) * line_stride + first_channel;
+    const bool is_flat = pitch == channels;
+    for (int64_t x = 0; x < (is_flat ? 1 : across.input); ++x) {
+      combine({top + x * pitch, down.dilation * line_stride, taps.size()},
+              is_flat ? across.input * channels : channels, 1, line + x * channels);
+    }
+    float* to = output.data<float>() + index * across.output * output_pitch + first_channel;
+    for (int64_t x = 0; x < across.output; ++x, to += output_pitch) {
+      const int64_t start = across.source(x, 0);
+      const WindowAxis::Range along = start >= 0 && start + across.extent() <= across.input
+                                          ? WindowAxis::Range{0, across.kernel}
+                                          : across.taps_inside(x);
+      combine({line + across.source(x, along.begin) * channels, across.dilation * channels, along.size()},
+              channels, factors.empty() ? 1 : factors[y * across.output + x], to);
+    }
+  }
+};
+
+class Pool final : public Kernel {
+ public:
+  Pool(const Node& node, bool averages) : averages_(averages), reference_(reference_kernel(node)) {}
+
+  Work bind(BindContext& context) const override {
+    constexpr int64_t kFewestChannels = 8;
+    const InferContext types = context.infer();
+    const Shape shape = output_shape(types);
+    const Tensor& given = context.input(0);
+    const Attributes& attributes = context.node.attributes;
+    const bool is_global = !attributes.has("kernel_shape");
+    if (given.rank() < 3 || given.rank() > 4 || given.size() == 0 || element_count(shape) == 0 ||
+        (given.stride(1) != 1 && (is_global || given.dim(1) < kFewestChannels))) {
+      return bind_reference(context, types, reference_);
+    }
+    const Window window = pool_window(attributes, given.shape());
+    const Shape order = is_global ? Shape{} : channels_last(given.rank());
+    const Tensor& output = is_global ? context.output(0, DType::Float32, shape)
+                                     : context.pitched_output(0, DType::Float32, shape, order);
+    Pooling pooling = {channels_last_input(context),
+                       output,
+                       window.size() == 2 ? window[0] : WindowAxis{},
+                       window.back(),
+                       {},
+                       is_global ? given.dim(1) : *row_pitch(output, order)};
+    if (averages_) {
+      for (const double divisor : average_divisors(window, attributes.flag("count_include_pad"))) {
+        pooling.factors.push_back(static_cast<float>(1 / divisor));
+      }
+    }
+    return pooling;
+  }
+
+ private:
+  bool averages_;
+  ReferenceKernel reference_;
+};
+
+bool is_spatial_mean(const Node& node) {
+  const int rank = node.input(0)->type.rank();
+  if (!node.is("ReduceMean") || rank < 3 || (node.input(1) && !constant_of(node.input(1)))) return false;
+  const Shape axes =
+      node.input(1) ? to_vector<int64_t>(*constant_of(node.input(1))) : node.attributes.integers("axes");
+  std::vector<bool> spatial(rank, true);
+  spatial[0] = spatial[1] = false;
+  return reduced_axes(node.attributes, axes, rank) == spatial;
+}
+
+}  // namespace
+
+bool lower_pool(const Lowering& /*lowering*/, Node& node) {
+  if (!is_float32(node.input(0)) || node.output(1)) return false;
+  const bool averages = node.is("AveragePool") || node.is("GlobalAveragePool") || is_spatial_mean(node);
+  if (!averages && !node.is("MaxPool")) return false;
+  attach_kernel(node, std::make_shared<Pool>(node, averages));
+  return true;
+}
+
+}  // namespace tercel::cpu

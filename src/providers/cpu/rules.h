@@ -1,0 +1,19 @@
+// The CPU's lowering rules: see LoweringRule.
+#pragma once
+
+#include "providers/cpu/lowering.h"
+
+namespace tercel::cpu {
+
+bool lower_conv(const Lowering& lowering, Node& node);
+bool lower_matmul(const Lowering& lowering, Node& node);
+bool lower_attention(const Lowering& lowering, Node& node);
+bool lower_pool(const Lowering& lowering, Node& node);
+bool lower_softmax(const Lowering& lowering, Node& node);
+bool lower_layer_norm(const Lowering& lowering, Node& node);
+bool lower_concat(const Lowering& lowering, Node& node);
+bool lower_resize(const Lowering& lowering, Node& node);
+/// Takes the node's elementwise producers too.
+bool lower_elementwise(const Lowering& lowering, Node& node);
+
+}  // namespace tercel::cpu

@@ -1,0 +1,32 @@
+#include "providers/cpu/weight_memory.h"
+
+#include <utility>
+
+#include "core/shape.h"
+
+namespace tercel::cpu {
+
+Tensor WeightMemory::allocate(DType dtype, Shape shape) {
+  // A small model does not pay for a huge page.
+  constexpr size_t kSmallModel = size_t{256} << 10;
+  // Pages that are never touched cost nothing, so blocks can be generous.
+  constexpr size_t kBlockBytes = size_t{64} << 20;
+  const size_t bytes = round_up(element_count(shape) * size_of(dtype), kAlignment);
+  total_ += bytes;
+  if (total_ < kSmallModel) return Tensor::empty(dtype, std::move(shape));
+  if (!block_ || used_ + bytes > block_->size()) {
+    block_ = std::make_shared<Block>(std::max(bytes, std::clamp(4 * total_, kLargeBlock, kBlockBytes)));
+    used_ = 0;
+  }
+  return {dtype, std::move(shape), block_->data() + std::exchange(used_, used_ + bytes), block_};
+}
+
+void* WeightMemory::spare(size_t bytes) {
+  if (!spare_ || spare_->size() < bytes) {
+    spare_.reset();
+    spare_ = std::make_unique<Block>(bytes);
+  }
+  return spare_->data();
+}
+
+}  // namespace tercel::cpu
