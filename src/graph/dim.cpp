@@ -286,19 +286,18 @@ Dims broadcast_operands(const Dim& dim) {
   return atom ? atom->operands : Dims{dim};
 }
 
-/// Values that make `dim` zero if and only if one of them is.
-Dims zero_causes(const Dim& dim) {
+/// Values of which any one that is zero makes `dim` zero. With `all`, nothing else does.
+Dims zero_causes(const Dim& dim, bool all) {
   const Terms terms = terms_of(dim);
   if (terms.size() != 1) return {dim};
   Dims causes;
   for (const Factor& factor : terms[0].factors) {
     if (factor->bounds.low > 0) continue;
-    if (factor->kind != Kind::Broadcast) {
-      causes.push_back(from_factor(factor));
-      continue;
-    }
-    for (const Dim& operand : factor->operands) {
-      for (Dim& cause : zero_causes(operand)) causes.push_back(std::move(cause));
+    if (factor->kind != Kind::Broadcast) causes.push_back(from_factor(factor));
+    const size_t count =
+        factor->kind == Kind::Broadcast ? factor->operands.size() : factor->kind == Kind::FloorDiv && !all;
+    for (const Dim& operand : std::span(factor->operands).first(count)) {
+      for (Dim& cause : zero_causes(operand, all)) causes.push_back(std::move(cause));
     }
   }
   return causes;
@@ -436,7 +435,9 @@ Dim unless_zero(const Dim& a, const Dim& otherwise) {
   if (a.is_known()) return a.value() == 0 ? otherwise : a;
   const Bounds x = bounds_of(a);
   const Bounds y = bounds_of(otherwise);
-  if (x.low > 0 || x.high < 0 || otherwise == 0 || includes(zero_causes(otherwise), zero_causes(a))) return a;
+  if (x.low > 0 || x.high < 0 || otherwise == 0 ||
+      includes(zero_causes(otherwise, false), zero_causes(a, true)))
+    return a;
   const int64_t low = std::min<int64_t>(x.low == 0 ? 1 : x.low, y.low);
   return from_atom({Kind::UnlessZero, {a, otherwise}, {low, std::max(x.high, y.high)}});
 }

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "ops/math/activation.h"
+#include "ops/math/axes.h"
 #include "ops/nn/normalization.h"
 #include "ops/shape/shape.h"
 #include "passes/affine.h"
@@ -51,14 +52,14 @@ bool is_narrow_product(const Node& node) {
 }
 
 /// The sorted axes of the reduction that makes `edge`, if it keeps them and they are known; else none.
-Shape reduced_axes(const Edge* edge) {
+Shape kept_reduction_axes(const Edge* edge) {
   const Node& node = *edge->producer;
   const int rank = node.input(0)->type.rank();
   const auto given = integers_of(node, "axes", 1);
   if (rank < 0 || !given || !node.attributes.flag("keepdims", true)) return {};
-  if (given->empty()) return node.attributes.flag("noop_with_empty_axes") ? Shape{} : first_axes(rank);
-  Shape axes = distinct_axes(*given, rank);
-  std::sort(axes.begin(), axes.end());
+  const std::vector<bool> reduced = reduced_axes(node.attributes, *given, rank);
+  Shape axes = first_axes(rank);
+  std::erase_if(axes, [&](int64_t axis) { return !reduced[axis]; });
   return axes;
 }
 
@@ -93,8 +94,8 @@ bool recognise_softmax(Rewriter& rewriter, Node& node) {
   const Formulas& f = formulas();
   const auto found = is_narrow_product(node) ? match(f.softmax, node.output()) : std::nullopt;
   if (!found) return false;
-  const Shape axes = reduced_axes((*found)[f.largest]);
-  if (axes.size() != 1 || axes != reduced_axes((*found)[f.total])) return false;
+  const Shape axes = kept_reduction_axes((*found)[f.largest]);
+  if (axes.size() != 1 || axes != kept_reduction_axes((*found)[f.total])) return false;
   rewriter.replace(node.output(), rewriter("Softmax", {(*found)[f.x]}, {{"axis", axes[0]}}));
   return true;
 }
@@ -107,14 +108,14 @@ bool recognise_layer_norm(Rewriter& rewriter, Node& node) {
   if (!found) found = match(f.rms_norm_by_power, node.output());
   if (!found) return false;
   Edge* x = (*found)[f.x];
-  const Shape axes = reduced_axes((*found)[f.mean_square]);
+  const Shape axes = kept_reduction_axes((*found)[f.mean_square]);
   const int count = static_cast<int>(axes.size());
   const int rank = x->type.rank();
   // A single axis that is not the last is moved there, as the channels of an image are.
   const bool is_last = count > 0 && axes[0] == rank - count;
   if (!is_last && count != 1) return false;
   const auto centred = match(f.centred, x);
-  const bool centres = centred && reduced_axes((*centred)[f.mean]) == axes;
+  const bool centres = centred && kept_reduction_axes((*centred)[f.mean]) == axes;
   if (centres) x = (*centred)[f.x];
 
   const int axis = static_cast<int>(axes[0]);

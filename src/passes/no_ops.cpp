@@ -58,6 +58,8 @@ Edge* unchanged_input(const Node& node) {
     const Shape order = permutation(node.attributes, x->type.rank());
     return std::is_sorted(order.begin(), order.end()) ? x : nullptr;
   }
+  // Sizes that come from data must still be checked.
+  if (is_one_of(node, {"Expand"}) && !node.input(1)->elements && !constant_of(node.input(1))) return nullptr;
   const bool keeps_order =
       only_reshapes(&node) || is_one_of(node, {"Expand", "Tile"}) ||
       (is_one_of(node, {"Split"}) && node.output_count() == 1) ||
@@ -84,7 +86,12 @@ Edge* transposed_between_reshapes(const Node& reshape) {
   Edge* source = flatten->input(0);
   if (source->type.rank() < 2) return nullptr;
   Dims shape = *source->type.shape;
-  if (!std::equal(shape.end() - 2, shape.end(), flatten->output()->type.shape->begin() + 1)) return nullptr;
+  for (size_t axis = 1; axis < 3; ++axis) {
+    // If a size of 0 is copied from another axis, there are no elements to get wrong.
+    const Dim& size = shape[shape.size() + axis - 3];
+    const Dim& flat = (*flatten->output()->type.shape)[axis];
+    if (flat != size && (axis >= shape.size() || flat != unless_zero(size, shape[axis]))) return nullptr;
+  }
   std::swap(shape.end()[-2], shape.back());
   return reshape.output()->type.shape == shape ? source : nullptr;
 }

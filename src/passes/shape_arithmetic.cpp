@@ -62,12 +62,16 @@ class ShapeArithmetic {
     payload->type = edge.type;
     std::vector<Edge*> inputs;
     for (const Dim& element : payload->elements) {
-      for (const Dim& symbol : element.symbols()) {
-        const auto place = places_.find(symbol);
+      Dims parts = element.symbols();
+      if (!std::all_of(parts.begin(), parts.end(),
+                       [&](const Dim& symbol) { return places_.contains(symbol); }))
+        parts = {element};
+      for (const Dim& part : parts) {
+        const auto place = places_.find(part);
         if (place == places_.end() || place->second.edge->producer == &before) return nullptr;
         const auto input = std::find(inputs.begin(), inputs.end(), place->second.edge) - inputs.begin();
         if (input == std::ssize(inputs)) inputs.push_back(place->second.edge);
-        payload->sources.push_back({symbol, static_cast<int>(input), place->second.axis});
+        payload->sources.push_back({part, static_cast<int>(input), place->second.axis});
       }
     }
     Builder build(graph, &before);

@@ -77,11 +77,23 @@ Dim remaining_size(const InferContext& context, const Dims& shape, size_t open, 
   return floor_div(total, taken);
 }
 
+/// True if the listed `shape` has as many elements as `input`, and a 0 in it would stand for a size that
+/// gives the output elements where the input has none. So no valid input makes it copy a size.
+bool cannot_copy(const Dims& shape, const Dims& input) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!shape[axis].is_at_least(1) && (shape[axis].is_known() || !shape[axis].is_at_least(0) ||
+                                        (axis < input.size() && !input[axis].is_at_least(1))))
+      return false;
+  }
+  return product(shape) == product(input);
+}
+
 void infer_reshape(InferContext& context) {
   const bool by_attribute = context.node.opset < 5 && !context.has(1);
   Dims shape = by_attribute ? to_dims(context.attributes.integers("shape")) : listed_integers(context, 1);
-  const bool copies_zeros = !context.attributes.flag("allowzero");
   const Type& input = context.type(0);
+  const bool copies_zeros = !context.attributes.flag("allowzero") &&
+                            (context.actual || !input.shape || !cannot_copy(shape, *input.shape));
   std::optional<size_t> open;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Dim& size = shape[axis];

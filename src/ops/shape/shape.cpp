@@ -83,7 +83,7 @@ void infer_dims(InferContext& context) {
   const bool is_current =
       std::all_of(payload.sources.begin(), payload.sources.end(), [&](const auto& source) {
         return context.rank(source.input) > source.axis &&
-               context.shape(source.input)[source.axis] == source.symbol;
+               context.shape(source.input)[source.axis] == source.size;
       });
   Dims elements = payload.elements;
   for (Dim& element : elements) {
@@ -94,14 +94,19 @@ void infer_dims(InferContext& context) {
 
 void run_dims(RunContext& context) {
   const auto& payload = context.attributes.payload<DimsPayload>();
-  const auto value_of = [&](const Dim& symbol) {
-    const auto source = std::find_if(payload.sources.begin(), payload.sources.end(),
-                                     [&](const auto& candidate) { return candidate.symbol == symbol; });
-    return context.input(source->input).shape().at(source->axis);
+  const auto read = [&](const Dim& size) -> std::optional<int64_t> {
+    for (const auto& source : payload.sources) {
+      if (source.size == size) return context.input(source.input).shape().at(source.axis);
+    }
+    return std::nullopt;
+  };
+  const auto value_of = [&](const Dim& element) {
+    const auto whole = read(element);
+    return whole ? *whole : element.evaluate([&](const Dim& symbol) { return read(symbol).value(); });
   };
   dispatch<int64_t, int32_t>(payload.type.dtype, [&]<class T>(T) {
     T* out = context.output().data<T>();
-    for (const Dim& element : payload.elements) *out++ = static_cast<T>(element.evaluate(value_of));
+    for (const Dim& element : payload.elements) *out++ = static_cast<T>(value_of(element));
   });
 }
 

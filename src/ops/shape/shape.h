@@ -29,9 +29,9 @@ Shape first_axes(size_t count);
 
 /// The payload of tercel.Dims, which computes integers from the shapes of its inputs.
 struct DimsPayload final : Payload {
-  /// Where the value of a symbol is read.
+  /// Where the value of a symbol, or of a whole element, is read.
   struct Source {
-    Dim symbol;
+    Dim size;
     int input = 0;
     int axis = 0;
   };
