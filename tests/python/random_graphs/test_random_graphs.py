@@ -1,0 +1,9 @@
+import pytest
+
+from .compare import check_seed
+
+
+@pytest.mark.parametrize("first", range(0, 400, 50))
+def test_every_path_gives_the_values_of_nodes_run_alone(first):
+    for seed in range(first, first + 50):
+        check_seed(seed)
