@@ -130,8 +130,10 @@ void run_flex(RunContext& context) {
   const Tensor weights =
       modify("prob_mod", evaluate("Softmax", {modify("score_mod", cast(scores, precision))}));
   // The query heads that share a value head are the rows of one product.
-  const Shape grouped = {v.dim(0), v.dim(1), weights.dim(1) / v.dim(1) * weights.dim(2), weights.dim(3)};
-  convert(evaluate("MatMul", {weights.reshaped(grouped), cast(v, precision)}), context.output());
+  const Shape grouped = {v.dim(0), v.dim(1), weights.dim(1) / std::max<int64_t>(v.dim(1), 1) * weights.dim(2),
+                         weights.dim(3)};
+  convert(evaluate("MatMul", {weights.reshaped(grouped), cast(v, precision)}),
+          context.allocate(0, v.dtype(), {v.dim(0), weights.dim(1), weights.dim(2), v.dim(3)}));
 }
 
 }  // namespace
