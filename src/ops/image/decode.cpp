@@ -40,11 +40,11 @@ Tensor to_gray(const Tensor& rgb) {
   return gray;
 }
 
-PixelFormat pixel_format_of(const Attributes& attributes) {
-  return static_cast<PixelFormat>(attributes.choice("pixel_format", {"RGB", "BGR", "Grayscale"}));
+DecodedChannels pixel_format_of(const Attributes& attributes) {
+  return static_cast<DecodedChannels>(attributes.choice("pixel_format", {"RGB", "BGR", "Grayscale"}));
 }
 
-int64_t channel_count(PixelFormat format) { return format == PixelFormat::Gray ? 1 : 3; }
+int64_t channel_count(DecodedChannels format) { return format == DecodedChannels::Gray ? 1 : 3; }
 
 void infer_decoder(InferContext& context) {
   const int64_t channels = channel_count(pixel_format_of(context.attributes));
@@ -52,7 +52,7 @@ void infer_decoder(InferContext& context) {
 }
 
 void run_decoder(RunContext& context) {
-  const PixelFormat format = pixel_format_of(context.attributes);
+  const DecodedChannels format = pixel_format_of(context.attributes);
   try {
     context.set(0, decode_image(context.input(0).span<const uint8_t>(), format));
   } catch (const Error& error) {
@@ -70,11 +70,11 @@ Tensor allocate_image(int64_t height, int64_t width) {
   return Tensor::empty(DType::UInt8, {height, width, 3});
 }
 
-Tensor decode_image(std::span<const uint8_t> file, PixelFormat format) {
+Tensor decode_image(std::span<const uint8_t> file, DecodedChannels format) {
   Tensor image = decode_rgb(file);
-  if (format == PixelFormat::Gray) return to_gray(image);
+  if (format == DecodedChannels::Gray) return to_gray(image);
   auto* pixels = image.data<uint8_t>();
-  for (int64_t i = 0; i < image.size() && format == PixelFormat::Bgr; i += 3)
+  for (int64_t i = 0; i < image.size() && format == DecodedChannels::Bgr; i += 3)
     std::swap(pixels[i], pixels[i + 2]);
   return image;
 }
