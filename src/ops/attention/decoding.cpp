@@ -39,7 +39,7 @@ void infer_rotary(InferContext& context) {
 void run_rotary(RunContext& context) {
   const Tensor &cosines = context.input(1), &sines = context.input(2);
   const RotaryLayout layout(context.attributes, context.input(0).shape(), cosines.shape());
-  const Tensor x = layout.by_heads(context.input(0)), y = layout.by_heads(context.output());
+  const Tensor &x = context.input(0), &y = context.output();
   const int64_t step = layout.interleaved ? 2 : 1, partner = layout.interleaved ? 1 : layout.pairs;
   const int64_t grain = 1 + (1 << 14) / (layout.heads * layout.head_size);
   dispatch<float, double>(x.dtype(), [&]<class T>(T) {
@@ -50,7 +50,7 @@ void run_rotary(RunContext& context) {
         const T *cos = cosines.data<T>() + row * cosines.dim(-1),
                 *sin = sines.data<T>() + row * sines.dim(-1);
         for (int64_t head = 0; head < layout.heads; ++head) {
-          const int64_t offset = batch * x.stride(0) + head * x.stride(1) + token * x.stride(2);
+          const int64_t offset = layout.strides_of(x).at(batch, head, token);
           const T* in = x.data<T>() + offset;
           T* out = y.data<T>() + offset;
           for (int64_t pair = 0; pair < layout.pairs; ++pair) {
@@ -139,10 +139,8 @@ RotaryLayout::RotaryLayout(const Attributes& attributes, const Shape& x, const S
                "cannot turn {} pairs in heads of size {} with tables of shape {}", pairs, head_size, table);
 }
 
-Tensor RotaryLayout::by_heads(const Tensor& tensor) const {
-  if (tensor.rank() == 4) return tensor;
-  return tensor.view({tensor.dim(0), heads, tokens, head_size},
-                     {tensor.stride(0), head_size * tensor.stride(2), tensor.stride(1), tensor.stride(2)});
+RotaryLayout::Strides RotaryLayout::strides_of(const Tensor& tensor) const {
+  return {tensor.stride(0), tensor.rank() == 4 ? tensor.stride(1) : head_size, tensor.stride(-2)};
 }
 
 int64_t RotaryLayout::table_row(const Tensor* given, int64_t batch, int64_t token) const {

@@ -30,8 +30,12 @@ Attribute positions_attribute(Positions positions);
 struct RotaryLayout {
   RotaryLayout(const Attributes& attributes, const Shape& x, const Shape& table);
 
-  /// A view of the input or the output as [B, H, S, D].
-  Tensor by_heads(const Tensor& tensor) const;
+  struct Strides {
+    int64_t batch, head, token;
+    int64_t at(int64_t b, int64_t h, int64_t t) const { return b * batch + h * head + t * token; }
+  };
+  /// Of the input or the output, whose last axis has no gaps.
+  Strides strides_of(const Tensor& tensor) const;
   /// The row of the tables for one token; fails if there is none. `given` is the optional input, or null.
   int64_t table_row(const Tensor* given, int64_t batch, int64_t token) const;
 

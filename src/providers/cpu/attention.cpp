@@ -6,6 +6,7 @@
 #include "ops/reference.h"
 #include "providers/cpu/kernels/elementwise.h"
 #include "providers/cpu/kernels/rows.h"
+#include "providers/cpu/language/rules.h"
 #include "providers/cpu/product.h"
 #include "providers/cpu/rules.h"
 #include "runtime/reference_step.h"
@@ -16,13 +17,6 @@ namespace {
 constexpr int64_t kMostQueries = 60;
 /// Multiply-adds that are worth another thread.
 constexpr double kLeastWork = 300'000;
-
-/// An input with neighbouring elements along its last axis.
-const Tensor& row_input(BindContext& context, int index) {
-  const Tensor& input = context.input(index);
-  return input.rank() == 0 || input.dim(-1) == 1 || input.stride(-1) == 1 ? input
-                                                                          : context.dense_input(index);
-}
 
 class TiledAttention {
  public:
@@ -172,6 +166,7 @@ class Attention final : public Kernel {
     const Tensor& query = context.input(kAttentionQuery);
     if (element_count(shape) == 0 || context.input(kAttentionKey).size() == 0)
       return bind_reference(context, types, reference_);
+    if (Work work = bind_few_queries(context, options_, shape)) return work;
     // Heads that came interleaved go out so, which makes the usual Transpose and Reshape after this free.
     Shape order = query.rank() == std::ssize(shape) ? axis_order(query) : Shape{};
     if (!order.empty() && order.back() != query.rank() - 1) {

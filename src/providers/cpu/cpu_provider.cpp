@@ -1,5 +1,6 @@
 #include "providers/cpu/cpu_provider.h"
 
+#include "providers/cpu/language/rules.h"
 #include "providers/cpu/rules.h"
 
 namespace tercel {
@@ -10,7 +11,9 @@ namespace {
 // clang-format off
 constexpr LoweringRule kLeadingRules[] = {
     lower_conv,
+    lower_block_matmul,
     lower_matmul,
+    lower_decoding,
     lower_attention,
     lower_pool,
     lower_resize,

@@ -72,6 +72,12 @@ const Tensor& pitched_input(BindContext& context, int index, const Shape& order)
   return row_pitch(context.input(index), order) ? context.input(index) : context.dense_input(index, order);
 }
 
+const Tensor& row_input(BindContext& context, int index) {
+  const Tensor& input = context.input(index);
+  return input.rank() == 0 || input.dim(-1) == 1 || input.stride(-1) == 1 ? input
+                                                                          : context.dense_input(index);
+}
+
 Shape output_shape(const InferContext& types, int index) { return *to_shape(*types.outputs[index].shape); }
 
 }  // namespace tercel::cpu

@@ -45,6 +45,8 @@ inline std::optional<int64_t> row_pitch(const Tensor& tensor, const Shape& order
 }
 /// An input as such rows: as it is if it can be, else a copy.
 const Tensor& pitched_input(BindContext& context, int index, const Shape& order);
+/// An input with neighbouring elements along its last axis.
+const Tensor& row_input(BindContext& context, int index);
 /// The actual shape that the node's rule gives an output.
 Shape output_shape(const InferContext& types, int index = 0);
 

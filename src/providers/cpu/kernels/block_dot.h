@@ -1,0 +1,63 @@
+// Products with weights that stay quantized, a scale to each group of a column.
+//
+// A panel is two vectors of columns, stored group by group. A group holds the 32-bit words of its codes, one
+// vector of each in turn, then its scales, then its zero points if there are any. The codes are unsigned, and
+// the first is in a word's lowest bits.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tercel::cpu {
+
+inline constexpr int kBlockVectors = 2;
+/// The most codes in a group, which is a power of two from 16.
+inline constexpr int kLargestGroup = 128;
+inline constexpr int kMostBlockRows = 6;
+
+struct BlockLayout {
+  /// 4 or 8.
+  int bits;
+  int64_t group_size;
+  int64_t groups;
+  /// How many vectors a group's scales and zero points take. 1 means that they are exact as bfloat16, and
+  /// that those of the panel's second vector are in the high halves. With no zero points, each is half the
+  /// range of the codes.
+  int scale_vectors;
+  int zero_vectors;
+
+  int64_t group_vectors() const {
+    return kBlockVectors * group_size * bits / 32 + scale_vectors + zero_vectors;
+  }
+};
+
+/// In a row that is quantized to int8, this comes before the codes of each group.
+struct GroupHeader {
+  float scale;
+  /// What undoes the weights' zero points: the sum to start from if they have none, else minus the sum of the
+  /// codes, as a float.
+  int32_t correction;
+};
+
+/// Leaves the sums of a few rows, `pitch` bytes apart, with one panel in `sums`, row by row.
+using BlockTile = void (*)(const BlockLayout& layout, const std::byte* panel, const std::byte* rows,
+                           int64_t pitch, float* sums);
+
+struct BlockDotKernels {
+  static constexpr bool kUsesIntegerDot = true;
+
+  /// Rounds `depth` floats to int8, a scale to each group, padding the last group with zeros.
+  void (*quantize_row)(const BlockLayout& layout, const float* row, int64_t depth, std::byte* quantized);
+  /// Writes a panel's weights as floats, depth by depth.
+  void (*decode_panel)(const BlockLayout& layout, const std::byte* panel, float* weights);
+
+  struct Tiles {
+    int tallest;
+    /// By whether the codes have 8 bits, and by the number of rows.
+    BlockTile kernel[2][kMostBlockRows + 1];
+  };
+  /// For quantized rows, and for floats that are padded with zeros to whole groups.
+  Tiles integers, floats;
+};
+
+}  // namespace tercel::cpu

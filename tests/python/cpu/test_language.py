@@ -1,0 +1,172 @@
+"""The CPU's kernels for language models, against the reference path."""
+
+import os
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx.helper import make_node
+from support import assert_same, check, load, make_model, node_model, run
+
+import tercel
+
+MS = "com.microsoft"
+
+
+def floats(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def kernels_of(model, feeds):
+    return [step["kernel"] for step in load(model).profile(feeds)]
+
+
+def nbits_model(rng, a, columns, block_size, accuracy_level):
+    """MatMulNBits with random options, then an activation and a residual."""
+    bits, depth = pick(rng, 2, 4, 4, 8), a.shape[-1]
+    blocks = -(-depth // block_size)
+    scales = floats(rng, columns, blocks) / 2**bits / 8
+    packed_zeros = rng.integers(0, 256, (columns, -(-blocks * bits // 8)), np.uint8)
+    weights = {
+        "w": rng.integers(0, 256, (columns, blocks, block_size * bits // 8), np.uint8),
+        "s": pick(rng, scales, scales.astype(ml_dtypes.bfloat16).astype(np.float32)),
+        "z": pick(rng, None, None, packed_zeros, floats(rng, columns, blocks) + 2 ** (bits - 1)),
+        "g": None,
+        "b": pick(rng, None, floats(rng, columns)),
+    }
+    inputs = ["a", *("" if value is None else name for name, value in weights.items())]
+    settings = {"K": depth, "N": columns, "bits": bits, "block_size": block_size, "accuracy_level": accuracy_level}
+    nodes = [
+        make_node("MatMulNBits", inputs, ["p"], domain=MS, **settings),
+        make_node("Tanh", ["p"], ["t"]),
+        make_node("Add", ["t", "r"], ["y"]),
+    ]
+    feeds = {"a": a, "r": floats(rng, *a.shape[:-1], columns)}
+    return make_model(nodes, feeds, ["y"], {name: value for name, value in weights.items() if value is not None}), feeds
+
+
+def rounded_to_int8(a, group):
+    """What accuracy_level 4 makes of the rows."""
+    parts = []
+    for part in np.split(a, range(group, a.shape[-1], group), -1):
+        peak = abs(part).max(-1, keepdims=True)
+        parts.append(np.rint(part * (127 / peak)) * (peak / 127))
+    return np.concatenate(parts, -1)
+
+
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+@pytest.mark.parametrize("seed", range(40))
+def test_matmul_nbits(seed, accuracy_level):
+    rng = np.random.default_rng(seed)
+    a = floats(rng, *pick(rng, (), (1, 1), (2,), (3,), (2, 5), (17,), (0,), (131,)), pick(rng, 16, 64, 75, 300))
+    block_size = pick(rng, 16, 32, 64, 256)
+    model, feeds = nbits_model(rng, a, pick(rng, 1, 32, 45, 130), block_size, accuracy_level)
+    seen = rounded_to_int8(a, min(block_size, 128)) if accuracy_level == 4 else a
+    assert_same(run(model, feeds), run(model, feeds | {"a": seen}, optimize=False))
+    assert a.size == 0 or [kernel for kernel in kernels_of(model, feeds) if "blocks" not in kernel] == []
+
+
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+def test_matmul_nbits_on_extreme_rows(accuracy_level):
+    a = np.array([0, 1e-38, 1e30, -1, 1], np.float32)[:, None] * np.ones(128, np.float32)
+    a[4, 77] = np.nan
+    inputs = [a, np.full((3, 1, 128), 255, np.uint8), np.ones((3, 1), np.float32), np.zeros((3, 1), np.uint8)]
+    settings = {"K": 128, "N": 3, "bits": 8, "block_size": 128, "accuracy_level": accuracy_level}
+    check(*node_model("MatMulNBits", inputs, constants=[1, 2, 3], domain=MS, **settings))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_matmul_by_dequantized_weights(seed):
+    rng = np.random.default_rng(seed)
+    dtype = pick(rng, np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2)
+    depth, columns, block_size = pick(rng, 64, 201), pick(rng, 8, 37), pick(rng, 0, 16, 48, 256)
+    shape = (-(-depth // block_size), columns) if block_size else pick(rng, (), (columns,))
+    weights = {
+        "w": rng.integers(0, 256, (depth, columns)).astype(dtype),
+        "s": np.asarray(floats(rng, *shape) / 2 ** ml_dtypes.iinfo(dtype).bits / 8),
+        "z": (rng.integers(0, 256, shape) * pick(rng, 0, 1)).astype(dtype),
+    }
+    axis, transposed = 0 if block_size else 1, pick(rng, 0, 1)
+    if transposed:
+        weights = {name: value.T for name, value in weights.items()}
+    nodes = [
+        make_node("DequantizeLinear", list(weights), ["d"], axis=axis ^ transposed, block_size=block_size),
+        make_node("Transpose", ["d"], ["t"], perm=[transposed, 1 - transposed]),
+        make_node("MatMul", ["a", "t"], ["y"]),
+    ]
+    feeds = {"a": floats(rng, pick(rng, 1, 5, 30), depth)}
+    model = make_model(nodes, feeds, ["y"], weights)
+    check(model, feeds)
+    (kernel,) = kernels_of(model, feeds)
+    assert "blocks" in kernel
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_attention_for_few_queries(seed):
+    rng = np.random.default_rng(seed)
+    groups, queries, keys = pick(rng, 1, 2, 6), pick(rng, 1, 1, 2, 4), pick(rng, 1, 17, 256, 700)
+    depth, width = pick(rng, 5, 64), pick(rng, 3, 64, 80)
+    k, v = floats(rng, 2, groups, keys, depth), floats(rng, 2, groups, keys, width)
+    counts = pick(rng, None, np.array([keys - 1, keys // 3]))
+    for batch, count in enumerate([] if counts is None else counts):
+        k[batch, :, count:] = v[batch, :, count:] = np.nan
+    mask = pick(rng, None, floats(rng, 6, 1, keys) * 50, floats(rng, 2, 1, queries, keys) > pick(rng, 0, 2))
+    model, feeds = node_model(
+        "Attention",
+        [floats(rng, 2, 6, queries, depth), k, v, mask, None, None, counts],
+        is_causal=pick(rng, 0, 1),
+        left_window_size=pick(rng, -1, -1, 0, 300),
+        softcap=pick(rng, 0.0, 1.5),
+    )
+    check(model, feeds)
+    assert "Attention for few queries" in kernels_of(model, feeds)
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("turned", [2, 22, 64, 70])
+def test_rotary_embedding(interleaved, turned):
+    rng = np.random.default_rng(turned)
+    inputs = [floats(rng, 2, 5, 210), *(floats(rng, 2, 5, turned // 2) for _ in range(2))]
+    check(*node_model("RotaryEmbedding", inputs, num_heads=3, interleaved=interleaved, rotary_embedding_dim=turned))
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_bound_cache_grows_in_place(optimize):
+    rng = np.random.default_rng(0)
+    tokens, tables = floats(rng, 1, 9, 128), [floats(rng, 9, 8), floats(rng, 9, 8)]
+    caches = [np.zeros((1, 2, 9, 16), np.float32) for _ in range(2)]
+
+    def step(begin, end):
+        lengths = [np.array([end - 1], np.int32), np.array(end, np.int32)]
+        inputs = [tokens[:, begin:end], None, None, *caches, *lengths, *tables]
+        settings = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+        return node_model("GroupQueryAttention", inputs, outputs=3, symbolic=True, domain=MS, **settings)
+
+    model, feeds = step(0, 9)
+    expected, *presents = run(model, feeds, optimize=False)
+    session = load(model, optimize)
+    binding = session.io_binding()
+    binding.bind_output("y0")
+    for past, present, cache in zip(["x3", "x4"], ["y1", "y2"], caches, strict=True):
+        value = tercel.OrtValue.ortvalue_from_numpy(cache)
+        binding.bind_ortvalue_input(past, value)
+        binding.bind_ortvalue_output(present, value)
+    for begin, end in [(0, 6), (6, 7), (7, 9)]:
+        for name, array in step(begin, end)[1].items():
+            if name not in ("x3", "x4"):
+                binding.bind_cpu_input(name, array)
+        session.run_with_iobinding(binding)
+        assert_same(binding.get_outputs()[0].numpy(), expected[:, begin:end])
+    assert_same(caches, presents)
+
+
+@pytest.mark.skipif("TERCEL_ISA" in os.environ, reason="the instruction set is chosen already")
+@pytest.mark.parametrize("isa", ["baseline", "avx2", "avxvnni", "avx512"])
+def test_lower_instruction_sets(isa):
+    subprocess.run([sys.executable, "-m", "pytest", "-x", __file__], env=os.environ | {"TERCEL_ISA": isa}, check=True)
