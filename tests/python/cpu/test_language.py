@@ -85,7 +85,7 @@ def test_matmul_nbits_on_extreme_rows(accuracy_level):
 def test_matmul_by_dequantized_weights(seed):
     rng = np.random.default_rng(seed)
     dtype = pick(rng, np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2)
-    depth, columns, block_size = pick(rng, 64, 201), pick(rng, 8, 37), pick(rng, 0, 16, 48, 256)
+    depth, columns, block_size = pick(rng, 64, 201), pick(rng, 32, 37), pick(rng, 0, 16, 48, 256)
     shape = (-(-depth // block_size), columns) if block_size else pick(rng, (), (columns,))
     weights = {
         "w": rng.integers(0, 256, (depth, columns)).astype(dtype),
