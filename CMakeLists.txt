@@ -4,6 +4,9 @@ project(tercel VERSION 0.1.0 LANGUAGES CXX)
 
 option(TERCEL_CLI "Build the tercel command" ON)
 option(TERCEL_NPZ "Read and write NumPy's .npz files, through minizip" ${TERCEL_CLI})
+include(CMakeDependentOption)
+cmake_dependent_option(TERCEL_ONNXRUNTIME "Build the library that takes ONNX Runtime's place" ON
+  "CMAKE_SIZEOF_VOID_P EQUAL 8;NOT SKBUILD;NOT EMSCRIPTEN" OFF)
 option(TERCEL_PYTHON "Build the Python package" OFF)
 option(TERCEL_TESTS "Build the C++ tests" OFF)
 
@@ -33,6 +36,9 @@ include(cmake/Library.cmake)
 
 if(TERCEL_CLI)
   add_subdirectory(cli)
+endif()
+if(TERCEL_ONNXRUNTIME)
+  add_subdirectory(bindings/onnxruntime)
 endif()
 if(TERCEL_PYTHON)
   add_subdirectory(bindings/python)

@@ -8,9 +8,10 @@ export PYTHONPATH := $(CURDIR)/build/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 .PHONY: build demo test test-install lint format packages linters clean
 
-# The library in build/lib, the command in build/bin, and the Python package in build/python.
+# The library in build/lib, the command in build/bin, the Python package in build/python, and the library that
+# takes ONNX Runtime's place in build/onnxruntime.
 build: build/build.ninja
-	cmake --build build --target tercel_python tercel_cli
+	cmake --build build --target tercel_python tercel_cli tercel_onnxruntime
 
 demo: build/build.ninja
 	cmake --build build --target tercel_python

@@ -25,6 +25,8 @@ tercel_find_headers(fmt fmt/format.h fmtlib/fmt 9.1.0)
 tercel_find_headers(protozero protozero/pbf_reader.hpp mapbox/protozero v1.7.1)
 if(TERCEL_CLI)
   tercel_find_headers(cli11 CLI/CLI.hpp CLIUtils/CLI11 v2.1.2)
+endif()
+if(TERCEL_CLI OR TERCEL_ONNXRUNTIME)
   tercel_find_headers(json nlohmann/json.hpp nlohmann/json v3.11.2)
 endif()
 

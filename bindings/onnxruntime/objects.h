@@ -1,0 +1,162 @@
+// What ONNX Runtime's handles point at. Clients see inside none of them but OrtAllocator.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "table.h"
+#include "tercel/session.h"
+
+namespace tercel::ort {
+
+#ifdef _WIN32
+using PathChar = wchar_t;
+#else
+using PathChar = char;
+#endif
+std::string utf8_path(const PathChar* path);
+
+struct Logger {
+  enum Severity : uint8_t { kInfo = 1, kWarning = 2, kFatal = 4 };
+  using Function = void (*)(void* state, int severity, const char* category, const char* id,
+                            const char* place, const char* message);
+
+  void log(Severity level, const std::string& message) const;
+
+  int severity = kWarning;
+  std::string id = {};
+  /// The standard error if null.
+  Function function = nullptr;
+  void* state = nullptr;
+};
+
+struct OrtThreadingOptions {
+  int threads = 0;
+  bool flushes_denormals = false;
+};
+
+struct OrtEnv {
+  Logger logger;
+  OrtThreadingOptions threading = {};
+};
+
+/// Text pairs, which clients may also read as two arrays.
+class OrtKeyValuePairs {
+ public:
+  using Map = std::map<std::string, std::string, std::less<>>;
+
+  explicit OrtKeyValuePairs(Map pairs = {}) : pairs_(std::move(pairs)) { index(); }
+  OrtKeyValuePairs(const OrtKeyValuePairs&) = delete;
+  OrtKeyValuePairs& operator=(const OrtKeyValuePairs&) = delete;
+
+  /// A null value removes the key.
+  void set(const char* key, const char* value);
+  const Map& pairs() const { return pairs_; }
+  const std::vector<const char*>& keys() const { return keys_; }
+  const std::vector<const char*>& values() const { return values_; }
+
+ private:
+  void index();
+
+  Map pairs_;
+  std::vector<const char*> keys_, values_;
+};
+
+/// Null if there is no such key.
+const char* find_value(const OrtKeyValuePairs::Map& pairs, const char* key);
+
+struct OrtMemoryInfo {
+  std::string name = "Cpu";
+  int allocator_type = 0;
+  int device_id = 0;
+  int memory_type = 0;
+  int device_type = 0;
+  uint32_t vendor_id = 0;
+  int device_memory_type = 0;
+
+  bool operator==(const OrtMemoryInfo&) const = default;
+};
+
+const OrtMemoryInfo& cpu_memory();
+/// Throws unless the CPU can read such memory.
+void require_cpu(const OrtMemoryInfo& memory);
+
+/// The layout is ONNX Runtime's. A client's own allocator ends at the last field of its `version`.
+struct OrtAllocator {
+  uint32_t version;
+  void* (*allocate)(OrtAllocator*, size_t);
+  void (*free)(OrtAllocator*, void*);
+  const OrtMemoryInfo* (*info)(const OrtAllocator*);
+  void* (*reserve)(OrtAllocator*, size_t);
+  OrtStatus* (*statistics)(const OrtAllocator*, OrtKeyValuePairs**);
+  void* (*allocate_on_stream)(OrtAllocator*, size_t, void*);
+  OrtStatus* (*shrink)(OrtAllocator*);
+};
+
+OrtAllocator& default_allocator();
+/// Throws if there is no memory.
+void* allocate(OrtAllocator& allocator, size_t bytes);
+/// Null if `count` is 0.
+template <class T>
+T* allocate_array(OrtAllocator& allocator, size_t count) {
+  return static_cast<T*>(allocate(allocator, count * sizeof(T)));
+}
+/// A terminated copy, which the client frees.
+char* copy_text(OrtAllocator& allocator, std::string_view text);
+
+struct OrtValue {
+  Value value;
+  /// What the model says that a sequence holds, which an empty one cannot show.
+  std::shared_ptr<const ValueType> element = {};
+};
+
+/// Also stands for the descriptions of a tensor, a sequence, a map and an optional.
+struct OrtTypeInfo {
+  ValueType type;
+};
+
+/// ONNX Runtime's number for an element type, and back.
+int element_code(DType dtype);
+DType element_type(int code);
+/// Throws for the types that ONNX Runtime packs several to a byte.
+void require_whole_bytes(DType dtype);
+
+struct OrtSessionOptions {
+  SessionOptions engine;
+  OrtKeyValuePairs::Map entries;
+  /// What is set here replaces what the environment has; a negative severity is not set.
+  Logger logger{.severity = -1};
+  std::optional<std::string> profile_prefix;
+  std::string saved_model_path;
+  /// Logged when a session is made: each tells of an option that is not followed.
+  std::vector<std::string> warnings;
+  bool uses_global_threads = false;
+  // Kept only to be read back.
+  int memory_pattern = 1;
+  int execution_mode = 0;
+};
+
+/// The engine's options, with the configuration entries applied. Logs those that it cannot follow.
+SessionOptions engine_options(const OrtSessionOptions& options, const OrtEnv& environment,
+                              const Logger& logger);
+
+struct OrtRunOptions {
+  std::atomic<bool> terminate = false;
+  OrtKeyValuePairs::Map entries;
+  std::optional<std::string> profile_prefix;
+  // Kept only to be read back.
+  std::string tag;
+  int severity = -1;
+  int verbosity = 0;
+};
+
+class Trace;
+
+struct OrtSession {
+  Session engine;
+  Logger logger;
+  /// Null unless runs are profiled.
+  std::shared_ptr<Trace> trace = {};
+};
+
+}  // namespace tercel::ort

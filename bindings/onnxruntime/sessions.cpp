@@ -1,0 +1,134 @@
+// Loading a model, and what it says of itself.
+#include "tercel/model_file.h"
+#include "tercel/system.h"
+#include "tercel/tensor_file.h"
+#include "trace.h"
+
+namespace tercel::ort {
+namespace {
+
+struct OrtModelMetadata : ModelMetadata {};
+
+/// Holds nothing: sessions share no packed weights.
+struct OrtPrepackedWeightsContainer {};
+OrtPrepackedWeightsContainer no_container;
+
+/// Optimized graphs live in memory only, so the file that a client asks for gets the model as it was given.
+void save_model(const std::string& path, const std::string& to) { repack(path, to); }
+void save_model(std::span<const std::byte> bytes, const std::string& to) {
+  write_file(to, {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+}
+
+template <class Source>
+OrtSession* load(const OrtEnv& environment, const Source& source, const OrtSessionOptions* given) {
+  const OrtSessionOptions options = given ? *given : OrtSessionOptions{};
+  if (options.saved_model_path.ends_with(".ort"))
+    refuse("Tercel writes .onnx files only, not " + options.saved_model_path, ErrorCode::Unsupported);
+  Logger logger = options.logger;
+  if (logger.severity < 0) logger.severity = environment.logger.severity;
+  if (logger.id.empty()) logger.id = environment.logger.id;
+  if (!logger.function)
+    std::tie(logger.function, logger.state) =
+        std::pair(environment.logger.function, environment.logger.state);
+  logger.log(Logger::kInfo,
+             "loading a model with Tercel " + std::string(version()) + " for " + std::string(isa()));
+
+  OrtSession session{Session(source, engine_options(options, environment, logger)), logger};
+  if (!options.saved_model_path.empty()) save_model(source, options.saved_model_path);
+  if (options.profile_prefix) session.trace = std::make_shared<Trace>(*options.profile_prefix, logger);
+  return new OrtSession(std::move(session));
+}
+
+std::span<const std::byte> bytes_of(const void* data, size_t size) {
+  return array_of(static_cast<const std::byte*>(data), size);
+}
+
+using ValueList = std::span<const ValueInfo> (Session::*)() const;
+
+template <ValueList kList>
+const ValueInfo& info_at(const OrtSession& session, size_t index) {
+  const std::span<const ValueInfo> infos = (session.engine.*kList)();
+  if (index >= infos.size())
+    refuse("index " + std::to_string(index) + " is not below " + std::to_string(infos.size()));
+  return infos[index];
+}
+
+template <ValueList kList>
+void serve_list(Table& table, const char* count, const char* name, const char* type) {
+  table.serve(count, [](const OrtSession& session) { return (session.engine.*kList)().size(); });
+  table.serve(name, [](const OrtSession& session, size_t index, OrtAllocator& allocator) {
+    return copy_text(allocator, info_at<kList>(session, index).name);
+  });
+  table.serve(type, [](const OrtSession& session, size_t index) {
+    return new OrtTypeInfo{info_at<kList>(session, index).type};
+  });
+}
+
+template <std::string ModelMetadata::* kField>
+void serve_text(Table& table, const char* name) {
+  table.serve(name, [](const OrtModelMetadata& metadata, OrtAllocator& allocator) {
+    return copy_text(allocator, metadata.*kField);
+  });
+}
+
+void serve_metadata(Table& table) {
+  table.serve("SessionGetModelMetadata",
+              [](const OrtSession& session) { return new OrtModelMetadata{session.engine.metadata()}; });
+  table.release<OrtModelMetadata>("ReleaseModelMetadata");
+  serve_text<&ModelMetadata::producer_name>(table, "ModelMetadataGetProducerName");
+  serve_text<&ModelMetadata::graph_name>(table, "ModelMetadataGetGraphName");
+  serve_text<&ModelMetadata::domain>(table, "ModelMetadataGetDomain");
+  serve_text<&ModelMetadata::description>(table, "ModelMetadataGetDescription");
+  serve_text<&ModelMetadata::graph_description>(table, "ModelMetadataGetGraphDescription");
+  table.serve("ModelMetadataGetVersion", [](const OrtModelMetadata& metadata) { return metadata.version; });
+  table.serve("ModelMetadataLookupCustomMetadataMap",
+              [](const OrtModelMetadata& metadata, OrtAllocator& allocator, std::string_view key) {
+                const auto found = metadata.custom.find(std::string(key));
+                return found == metadata.custom.end() ? nullptr : copy_text(allocator, found->second);
+              });
+  table.serve("ModelMetadataGetCustomMetadataMapKeys",
+              [](const OrtModelMetadata& metadata, OrtAllocator& allocator, char**& keys, int64_t& count) {
+                keys = allocate_array<char*>(allocator, metadata.custom.size());
+                count = 0;
+                for (const auto& pair : metadata.custom) keys[count++] = copy_text(allocator, pair.first);
+              });
+}
+
+}  // namespace
+
+void serve_sessions(Table& table) {
+  using Options = const OrtSessionOptions*;
+  table.serve("CreateSession", [](const OrtEnv& environment, const PathChar* path, Options options) {
+    return load(environment, utf8_path(path), options);
+  });
+  table.serve("CreateSessionFromArray",
+              [](const OrtEnv& environment, const void* data, size_t size, Options options) {
+                return load(environment, bytes_of(data, size), options);
+              });
+  table.serve("CreatePrepackedWeightsContainer", [] { return &no_container; });
+  table.serve("CreateSessionWithPrepackedWeightsContainer",
+              [](const OrtEnv& environment, const PathChar* path, Options options,
+                 OrtPrepackedWeightsContainer*) { return load(environment, utf8_path(path), options); });
+  table.serve("CreateSessionFromArrayWithPrepackedWeightsContainer",
+              [](const OrtEnv& environment, const void* data, size_t size, Options options,
+                 OrtPrepackedWeightsContainer*) { return load(environment, bytes_of(data, size), options); });
+  table.release<OrtSession>("ReleaseSession");
+
+  serve_list<&Session::inputs>(table, "SessionGetInputCount", "SessionGetInputName",
+                               "SessionGetInputTypeInfo");
+  serve_list<&Session::outputs>(table, "SessionGetOutputCount", "SessionGetOutputName",
+                                "SessionGetOutputTypeInfo");
+  serve_list<&Session::overridable_inputs>(table, "SessionGetOverridableInitializerCount",
+                                           "SessionGetOverridableInitializerName",
+                                           "SessionGetOverridableInitializerTypeInfo");
+  serve_metadata(table);
+
+  table.serve("SessionGetProfilingStartTimeNs", [](const OrtSession& session) {
+    return session.trace ? session.trace->start_nanoseconds() : 0;
+  });
+  table.serve("SessionEndProfiling", [](OrtSession& session, OrtAllocator& allocator) {
+    return copy_text(allocator, session.trace ? session.trace->end() : "");
+  });
+}
+
+}  // namespace tercel::ort

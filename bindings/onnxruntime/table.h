@@ -1,0 +1,141 @@
+// ONNX Runtime's table of functions, filled by name.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <typeinfo>
+#include <vector>
+
+#include "tercel/error.h"
+
+namespace tercel::ort {
+
+/// What a failed call returns; success is null.
+struct OrtStatus {
+  int code;
+  std::string message;
+};
+
+/// Turns the exception that is being handled into a status.
+OrtStatus* current_failure(const char* entry) noexcept;
+[[noreturn]] void refuse(const std::string& message, ErrorCode code = ErrorCode::InvalidArgument);
+
+template <class T>
+T* required(T* pointer) {
+  if (!pointer) refuse("a required argument is null");
+  return pointer;
+}
+
+/// An array of the caller's, which may be null if it is empty.
+template <class T>
+std::span<T> array_of(T* first, size_t count) {
+  return {count > 0 ? required(first) : first, count};
+}
+
+/// How a C++ parameter crosses the C interface. References and strings are pointers that may not be null.
+template <class T>
+struct Crossing {
+  using Raw = T;
+  static T from(T raw) { return raw; }
+};
+template <class T>
+struct Crossing<T&> {
+  using Raw = T*;
+  static T& from(T* raw) { return *required(raw); }
+};
+template <>
+struct Crossing<std::string_view> {
+  using Raw = const char*;
+  static std::string_view from(const char* raw) { return required(raw); }
+};
+
+/// The C function for a lambda: an exception becomes a status, and a result leaves by a last parameter.
+template <class Body, class Call = decltype(&Body::operator())>
+struct Thunk;
+
+template <class Body, class Result, class... Arguments>
+struct Thunk<Body, Result (Body::*)(Arguments...) const> {
+  static inline const char* name;
+  static OrtStatus* call(typename Crossing<Arguments>::Raw... arguments, Result* result) try {
+    required(result);
+    *result = Body{}(Crossing<Arguments>::from(arguments)...);
+    return nullptr;
+  } catch (...) {
+    return current_failure(name);
+  }
+};
+
+template <class Body, class... Arguments>
+struct Thunk<Body, void (Body::*)(Arguments...) const> {
+  static inline const char* name;
+  static OrtStatus* call(typename Crossing<Arguments>::Raw... arguments) try {
+    Body{}(Crossing<Arguments>::from(arguments)...);
+    return nullptr;
+  } catch (...) {
+    return current_failure(name);
+  }
+};
+
+/// OrtApi, and after it OrtCompileApi. An entry that nothing serves returns an error that names it.
+class Table {
+ public:
+  using Function = void (*)();
+  /// Both have room for entries that are newer than their lists of names.
+  static constexpr size_t kApiSize = 512;
+  static constexpr size_t kSize = kApiSize + 32;
+
+  struct Entry {
+    std::string_view name;
+    /// For the test against ONNX Runtime's header. A function without parameters ignores any that it is
+    /// given.
+    const std::type_info* signature;
+  };
+
+  static const Table& instance();
+  const Function* api() const { return functions_; }
+  const Function* compile_api() const { return functions_ + kApiSize; }
+  std::span<const Entry> entries() const { return entries_; }
+
+  /// An entry that returns a status.
+  template <class Body>
+  void serve(const char* name, Body /*body*/) {
+    Thunk<Body>::name = name;
+    place(name, &Thunk<Body>::call);
+  }
+  /// An entry that cannot fail, with the lambda's very signature.
+  template <class Body>
+  void serve_plain(std::string_view name, Body body) {
+    place(name, +body);
+  }
+  template <class Object>
+  void release(std::string_view name) {
+    serve_plain(name, [](Object* object) { delete object; });
+  }
+  /// Entries that do nothing and return null: success, for options that tune what Tercel does not have.
+  void accept(std::initializer_list<std::string_view> names);
+
+ private:
+  Table();
+  template <class Signature>
+  void place(std::string_view name, Signature* function) {
+    place(name, reinterpret_cast<Function>(function), typeid(Signature));
+  }
+  void place(std::string_view name, Function function, const std::type_info& signature);
+  void name_entries(std::string_view names, size_t position);
+
+  Function functions_[kSize];
+  Entry entries_[kSize];
+};
+
+void serve_environment(Table& table);
+void serve_devices(Table& table);
+void serve_memory(Table& table);
+void serve_options(Table& table);
+void serve_sessions(Table& table);
+void serve_runs(Table& table);
+void serve_types(Table& table);
+void serve_values(Table& table);
+
+}  // namespace tercel::ort
