@@ -37,7 +37,7 @@ Pattern op(std::string_view op_type, const Operands&... operands) {
   Pattern pattern = 1;
   pattern.kind = Pattern::Kind::Operator;
   pattern.op_type = op_type;
-  pattern.operands = {operands...};
+  pattern.operands = {Pattern(operands)...};
   return pattern;
 }
 inline Pattern operator+(const Pattern& a, const Pattern& b) { return op("Add", a, b); }

@@ -122,8 +122,11 @@ class Graph(random.Random):
         except InvalidArgument as error:
             raise Unsuitable from error
         results = [Value(self, name, [case[i] for case in cases]) for i, name in enumerate(names)]
+        most = max([100_000] + [array.size for arrays in given.values() for array in arrays])
         for result in results:
-            require(all(array.size < 100_000 and array.ndim == result.rank <= 6 for array in result.arrays))
+            require(all(array.size <= most and array.ndim == result.rank <= 6 for array in result.arrays))
+            # The product of two long axes could fill the memory.
+            require(all(size <= 1000 for shape in result.shapes for size in shape))
         self.nodes.append(node)
         self.values += results
         return results if outputs else results[0]
