@@ -90,7 +90,7 @@ StepProfile profile_of(const Step& step, int64_t start, int64_t end) {
 void Execution::run(std::span<const Value> inputs, std::span<Value> outputs, const RunControl& control) {
   control_ = &control;
   results_ = outputs;
-  if (take_inputs(inputs) || !bound_) bind_early();
+  if (const bool changed = take_inputs(inputs); !bound_ || (changed && !rebind_changed())) bind_early();
   bound_ = true;
   if (needs_plan_) plan_arena();
   run_steps();
@@ -103,7 +103,7 @@ bool Execution::take_inputs(std::span<const Value> inputs) {
   bool changed = false;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     Slot& slot = *inputs_[i];
-    changed |= slot.described != inputs[i].is_tensor();
+    changed |= slot.changed = slot.described != inputs[i].is_tensor();
     slot.described = inputs[i].is_tensor();
     slot.memory = slot.described ? Slot::Memory::Outside : Slot::Memory::Dynamic;
     if (!slot.described) {
@@ -115,7 +115,7 @@ bool Execution::take_inputs(std::span<const Value> inputs) {
     if (!slot.value.is_tensor() || slot.tensor().dtype() != tensor.dtype() ||
         slot.tensor().shape() != tensor.shape() || slot.tensor().strides() != tensor.strides()) {
       slot.lay_out(tensor);
-      changed = true;
+      changed = slot.changed = true;
     }
     slot.tensor().point_at(tensor.raw());
   }

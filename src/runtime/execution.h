@@ -22,6 +22,8 @@ class Execution {
 
   // execution_bind.cpp: what changes with the shapes.
   void bind_early();
+  bool rebind_changed();
+  bool rebind_alone(Step& step);
   bool try_bind_early(Step& step);
   void defer(Step& step);
   void evaluate_now(Step& step);

@@ -38,6 +38,15 @@ bool can_evaluate_now(const Step& step) {
                      [&](Slot& slot) { return is_small(slot) && !slot.reserved && !slot.home().reserved; });
 }
 
+void unbind(Slot& slot, int step) {
+  slot.described = slot.known = slot.reserved = slot.changed = false;
+  slot.memory = Slot::Memory::Leased;
+  slot.lease.first = slot.lease.last = step;
+  slot.result = -1;
+  slot.may_share = nullptr;
+  if (slot.heap.raw()) slot.heap = {};
+}
+
 /// Updates the step's signature, and says whether it was the same before.
 bool has_same_inputs(Step& step) {
   size_t length = 0;
@@ -69,13 +78,7 @@ bool has_same_inputs(Step& step) {
 void Execution::bind_early() {
   for (Step& step : steps_) {
     for (Slot* slot : step.outputs) {
-      if (!slot) continue;
-      slot->described = slot->known = slot->reserved = false;
-      slot->memory = Slot::Memory::Leased;
-      slot->lease.first = slot->lease.last = step.index;
-      slot->result = -1;
-      slot->may_share = nullptr;
-      if (slot->heap.raw()) slot->heap = {};
+      if (slot) unbind(*slot, step.index);
     }
   }
   pending_.clear();
@@ -97,6 +100,38 @@ void Execution::bind_early() {
     home.result = static_cast<int>(i);
   }
   needs_plan_ = true;
+}
+
+/// Binds only the steps that a change reaches, as long as it moves no tensor that the run makes: a decoder's
+/// mask grows at each token, but only its length is used. Returns false if everything must be bound.
+bool Execution::rebind_changed() {
+  for (Step& step : steps_) {
+    for (Slot* slot : step.outputs) {
+      if (slot) slot->changed = false;
+    }
+    if (!all_present(step.inputs, [](Slot& slot) { return !slot.changed; }) && !rebind_alone(step))
+      return false;
+  }
+  needs_plan_ = true;
+  return true;
+}
+
+bool Execution::rebind_alone(Step& step) {
+  if (step.lazy || step.outputs.size() != 1 || !step.outputs[0]) return false;
+  Slot& slot = *step.outputs[0];
+  if (slot.joined_into || slot.reserved) return false;
+  if (slot.known) {
+    unbind(slot, step.index);
+    if (!try_bind_early(step) || !can_evaluate_now(step)) return false;
+    evaluate_now(step);
+    return slot.changed = true;
+  }
+  if (slot.memory != Slot::Memory::Leased) return false;
+  const Tensor before = slot.tensor();
+  slot.may_share = nullptr;
+  return try_bind_early(step) && slot.memory == Slot::Memory::Leased &&
+         slot.tensor().dtype() == before.dtype() && slot.tensor().shape() == before.shape() &&
+         slot.tensor().strides() == before.strides();
 }
 
 bool Execution::try_bind_early(Step& step) {

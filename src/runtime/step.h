@@ -39,6 +39,8 @@ struct Slot {
   bool described = false;
   /// So are its elements, which then stay until the next binding.
   bool known = false;
+  /// Its layout, or its known elements, may differ from those of the last run.
+  bool changed = false;
   /// It was laid out ahead of its own step, for the producer of one of its slices.
   bool reserved = false;
   Slot* source = nullptr;
