@@ -21,6 +21,8 @@ tercel_layer(passes USES ops)
 tercel_layer(runtime USES passes)
 tercel_layer(providers/cpu USES runtime)
 tercel_layer(api USES format cpu)
+tercel_layer(vision USES cpu)
+tercel_layer(c_api USES core)
 
 target_link_libraries(tercel_core PUBLIC Threads::Threads tercel::fmt)
 target_link_libraries(tercel_format PRIVATE tercel::protozero)

@@ -67,6 +67,8 @@ class TERCEL_API Session {
   std::span<const ValueInfo> overridable_inputs() const;
   std::span<const ValueInfo> outputs() const;
   const ModelMetadata& metadata() const;
+  /// As in SessionOptions.
+  int threads() const;
 
   /// A position in inputs() followed by overridable_inputs(). Throws if there is no such input.
   size_t input_index(std::string_view name) const;

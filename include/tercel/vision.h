@@ -104,7 +104,7 @@ struct DetectOptions {
 };
 
 /// A classifier or a detector with the buffers for one frame, so it serves one thread at a time. Results are
-/// best first and valid until the next call. After the first frame of a size, it allocates nothing.
+/// best first and valid until the next call. After two frames of a size, it allocates nothing.
 class TERCEL_API VisionModel {
  public:
   /// Throws unless the model takes one picture, and gives what `task` expects.

@@ -143,6 +143,8 @@ std::span<const ValueInfo> Session::outputs() const { return state_->model.outpu
 
 const ModelMetadata& Session::metadata() const { return state_->model.metadata; }
 
+int Session::threads() const { return state_->threads; }
+
 size_t Session::input_index(std::string_view name) const {
   const auto found = state_->input_positions.find(name);
   TERCEL_CHECK(found != state_->input_positions.end(), "the model has no input \"{}\"; its inputs are: {}",

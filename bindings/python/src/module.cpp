@@ -108,6 +108,7 @@ NB_MODULE(_tercel, module) {
   nb::register_exception_translator(translate);
   bind_descriptions(module);
   bind_session(module);
+  bind_vision(module);
   module.def("version", [] { return to_text(version()); });
   module.def("isa", [] { return to_text(isa()); }, "The instruction set in use, such as 'avx512'.");
   module.def("measure_peaks", peaks_as_dict, "threads"_a = 0, "This machine's compute and memory peaks.");

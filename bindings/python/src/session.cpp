@@ -192,6 +192,8 @@ nb::list infos(const PythonSession& self) {
 
 }  // namespace
 
+const Session& session_of(nb::handle session) { return nb::cast<const PythonSession&>(session).session(); }
+
 void bind_session(nb::module_& module) {
   main_thread =
       nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));

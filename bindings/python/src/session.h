@@ -6,6 +6,11 @@ namespace tercel::python {
 
 /// Adds the classes Session and RunOptions.
 void bind_session(nb::module_& module);
+/// Adds what tercel.vision is made of.
+void bind_vision(nb::module_& module);
+
+/// The model of an InferenceSession, which may own its bytes and so must outlive any copy.
+const Session& session_of(nb::handle session);
 
 /// `run` and `infer` (which may be None) are as for SessionOptions.register_custom_op(). The caller keeps
 /// them alive, so that Python's collector sees the references.

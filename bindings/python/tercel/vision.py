@@ -1,0 +1,158 @@
+"""Picture in, answer out: pixels to a model's input, and its outputs to classes or boxes."""
+
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _tercel
+from .errors import InvalidArgument
+from .session import InferenceSession
+
+# Each is in the order of its enumeration in vision.h.
+PixelFormat = Literal["rgb", "bgr", "rgba", "bgra", "gray"]
+Layout = Literal["nchw", "nhwc"]
+Channels = Literal["rgb", "bgr", "gray"]
+Scaling = Literal["stretch", "fit", "fit_top_left", "fill"]
+Task = Literal["automatic", "classify", "yolox", "yolo", "yolo_end_to_end"]
+
+_PIXEL_BYTES = {"rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4, "gray": 1}
+
+
+def _number(choice: str, choices: object) -> int:
+    if choice not in get_args(choices):
+        raise InvalidArgument(f"{choice!r} is not one of {', '.join(get_args(choices))}")
+    return get_args(choices).index(choice)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Bytes by height, width and channel, or a Pillow image.
+
+    The format is RGB, RGBA or grey unless given; OpenCV's is "bgr". `rotation` is the clockwise turn that
+    makes it upright, and `flip` mirrors it left to right after that.
+    """
+
+    pixels: ArrayLike
+    format: PixelFormat | None = None
+    rotation: int = 0
+    flip: bool = False
+
+
+def _picture_fields(picture: Picture | ArrayLike) -> tuple[Any, ...]:
+    picture = picture if isinstance(picture, Picture) else Picture(picture)
+    source: Any = picture.pixels
+    if getattr(source, "mode", "RGB") not in ("RGB", "RGBA", "L"):  # Such as Pillow's palettes and CMYK.
+        source = source.convert("RGB")
+    pixels = np.asarray(source)
+    pixels = pixels[:, :, None] if pixels.ndim == 2 else pixels
+    size = pixels.shape[2] if pixels.ndim == 3 else 0
+    name = picture.format or {1: "gray", 4: "rgba"}.get(size, "rgb")
+    number = _number(name, PixelFormat)
+    if pixels.dtype != np.uint8 or size != _PIXEL_BYTES[name]:
+        wanted = f"uint8[height,width,{_PIXEL_BYTES[name]}]"
+        raise InvalidArgument(f"{name} pixels are {wanted}, not {pixels.dtype}{list(pixels.shape)}")
+    if not pixels[:1].flags.c_contiguous or abs(pixels.strides[0]) < pixels[:1].size:
+        pixels = pixels.copy()
+    return pixels, number, picture.rotation, bool(picture.flip)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What a model wants of a picture. A level from 0 to 255 becomes (level - mean) / deviation."""
+
+    width: int
+    height: int
+    layout: Layout = "nchw"
+    channels: Channels = "rgb"
+    scaling: Scaling = "stretch"
+    antialias: bool = False
+    padding: float = 114
+    mean: float | Sequence[float] = 0
+    deviation: float | Sequence[float] = 255
+
+    def _fields(self) -> tuple[Any, ...]:
+        choices = map(_number, (self.layout, self.channels, self.scaling), (Layout, Channels, Scaling))
+        levels = (np.full(3, given, float).tolist() for given in (self.mean, self.deviation))
+        return self.width, self.height, *choices, bool(self.antialias), self.padding, *levels
+
+
+def preprocess(
+    picture: Picture | ArrayLike,
+    preprocessing: Preprocessing,
+    out: NDArray[np.float32] | None = None,
+    threads: int = 0,
+) -> NDArray[np.float32]:
+    """A batch of one; or fills `out`, a contiguous array of as many floats, such as a part of a batch."""
+    if out is None:
+        sides = max(preprocessing.height, 0), max(preprocessing.width, 0)
+        channels = 1 if preprocessing.channels == "gray" else 3
+        shape = (channels, *sides) if preprocessing.layout == "nchw" else (*sides, channels)
+        out = np.empty((1, *shape), np.float32)
+    _tercel.preprocess(_picture_fields(picture), preprocessing._fields(), out, threads)
+    return out
+
+
+@dataclass(frozen=True)
+class Classification:
+    index: int
+    label: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Detection(Classification):
+    """Positions are in pixels of the picture as it is after its turn and flip."""
+
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom."""
+    keypoints: list[tuple[float, float, float]]
+    """The x, y and score of each, from a pose model."""
+
+
+class VisionModel:
+    """A classifier or a detector. Results are best first. Threads take turns; give each its own for speed."""
+
+    def __init__(
+        self,
+        model: InferenceSession | str | os.PathLike[str] | bytes,
+        task: Task = "automatic",
+        labels: Sequence[str] | None = None,
+        **preprocessing: Any,
+    ) -> None:
+        """Fields of Preprocessing that are given replace what the model's family is usually trained with."""
+        session = model if isinstance(model, InferenceSession) else InferenceSession(model)
+        self._model = _tercel.VisionModel(session, _number(task, Task))
+        self._model.set_preprocessing(replace(self.preprocessing, **preprocessing)._fields())
+        self._lock = threading.Lock()
+        self.task: Task = get_args(Task)[self._model.task()]
+        self.labels = self._model.labels() if labels is None else list(labels)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        width, height, layout, channels, scaling, *rest = self._model.preprocessing()
+        choices = get_args(Layout)[layout], get_args(Channels)[channels], get_args(Scaling)[scaling]
+        return Preprocessing(width, height, *choices, *rest)
+
+    def _label(self, index: int) -> str:
+        return self.labels[index] if index < len(self.labels) else ""
+
+    def classify(self, picture: Picture | ArrayLike, count: int = 5) -> list[Classification]:
+        with self._lock:
+            found = self._model.classify(_picture_fields(picture), count)
+        return [Classification(index, self._label(index), score) for index, score in found]
+
+    def detect(
+        self,
+        picture: Picture | ArrayLike,
+        min_score: float = 0.25,
+        max_overlap: float = 0.45,
+        max_count: int = 300,
+    ) -> list[Detection]:
+        with self._lock:
+            found = self._model.detect(_picture_fields(picture), min_score, max_overlap, max_count)
+        return [Detection(index, self._label(index), *rest) for index, *rest in found]
