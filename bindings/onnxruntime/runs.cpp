@@ -77,7 +77,8 @@ void run_by_name(const OrtSession& session, const OrtRunOptions* options, Names 
 
 struct OrtIoBinding {
   struct Bound {
-    size_t index;
+    /// As in ONNX Runtime, a wrong name fails the run, not the binding.
+    std::string name;
     OrtValue value;
     /// False for an output that each run allocates.
     bool is_given;
@@ -85,45 +86,45 @@ struct OrtIoBinding {
 
   static void bind(std::vector<Bound>& list, Bound bound) {
     const auto found =
-        std::find_if(list.begin(), list.end(), [&](const Bound& b) { return b.index == bound.index; });
+        std::find_if(list.begin(), list.end(), [&](const Bound& b) { return b.name == bound.name; });
     (found == list.end() ? list.emplace_back() : *found) = std::move(bound);
   }
 
-  const OrtSession* session;
   /// Each run replaces the outputs that it allocates, though the C interface calls the binding const.
-  mutable std::vector<Bound> inputs = {}, outputs = {};
+  mutable std::vector<Bound> inputs, outputs;
 };
 
 void run_with_binding(OrtSession& session, const OrtRunOptions* options, const OrtIoBinding& binding) {
-  if (binding.session != &session) refuse("the binding belongs to another session");
   if (binding.outputs.empty()) refuse("no output is bound");
   Run run(session);
-  for (const auto& input : binding.inputs) run.feed(input.index, input.value);
+  for (const auto& input : binding.inputs) run.feed(session.engine.input_index(input.name), input.value);
   for (const auto& output : binding.outputs) {
-    if (output.is_given) run.offer(output.index, output.value);
+    const size_t index = session.engine.output_index(output.name);
+    if (output.is_given) run.offer(index, output.value);
   }
   run.execute(options);
-  for (auto& output : binding.outputs) output.value = run.result(output.index, true);
+  for (auto& output : binding.outputs) {
+    if (!output.is_given) output.value = run.result(session.engine.output_index(output.name), true);
+  }
 }
 
 void serve_bindings(Table& table) {
-  table.serve("CreateIoBinding", [](OrtSession& session) { return new OrtIoBinding{&session}; });
+  table.serve("CreateIoBinding", [](OrtSession&) { return new OrtIoBinding; });
   table.release<OrtIoBinding>("ReleaseIoBinding");
   table.serve("RunWithBinding",
               [](OrtSession& session, const OrtRunOptions* options, const OrtIoBinding& binding) {
                 run_with_binding(session, options, binding);
               });
   table.serve("BindInput", [](OrtIoBinding& binding, std::string_view name, const OrtValue& value) {
-    OrtIoBinding::bind(binding.inputs, {binding.session->engine.input_index(name), value, true});
+    OrtIoBinding::bind(binding.inputs, {std::string(name), value, true});
   });
   table.serve("BindOutput", [](OrtIoBinding& binding, std::string_view name, const OrtValue& value) {
-    OrtIoBinding::bind(binding.outputs,
-                       {binding.session->engine.output_index(name), value, value.value.is_tensor()});
+    OrtIoBinding::bind(binding.outputs, {std::string(name), value, value.value.is_tensor()});
   });
   table.serve("BindOutputToDevice",
               [](OrtIoBinding& binding, std::string_view name, const OrtMemoryInfo& memory) {
                 require_cpu(memory);
-                OrtIoBinding::bind(binding.outputs, {binding.session->engine.output_index(name), {}, false});
+                OrtIoBinding::bind(binding.outputs, {std::string(name), {}, false});
               });
   table.serve("GetBoundOutputNames", [](const OrtIoBinding& binding, OrtAllocator& allocator, char*& text,
                                         size_t*& lengths, size_t& count) {
@@ -131,9 +132,8 @@ void serve_bindings(Table& table) {
     lengths = allocate_array<size_t>(allocator, binding.outputs.size());
     count = 0;
     for (const auto& output : binding.outputs) {
-      const std::string& name = binding.session->engine.outputs()[output.index].name;
-      joined += name;
-      lengths[count++] = name.size();
+      joined += output.name;
+      lengths[count++] = output.name.size();
     }
     text = count > 0 ? copy_text(allocator, joined) : nullptr;
   });

@@ -159,13 +159,13 @@ void serve_strings(Table& table) {
   });
 }
 
-/// Positions in the order in which ONNX Runtime holds a map: by key, and of equal keys the last.
+/// Positions in the order in which ONNX Runtime holds a map: by key, and of equal keys the first.
 template <class Key>
 std::vector<size_t> key_order(std::span<Key> keys) {
   std::vector<size_t> order(keys.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(),
-            [&](size_t a, size_t b) { return std::tie(keys[a], b) < std::tie(keys[b], a); });
+            [&](size_t a, size_t b) { return std::tie(keys[a], a) < std::tie(keys[b], b); });
   order.erase(std::unique(order.begin(), order.end(), [&](size_t a, size_t b) { return keys[a] == keys[b]; }),
               order.end());
   return order;
