@@ -22,7 +22,7 @@ endif()
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
   # A linked program asks for the ELF version of the exact release that it was built with. The loader wants that
   # version defined, and then accepts a symbol that has none; so every release gets an empty one.
-  set(script "TERCEL { local: _Z*; };\n")
+  set(script "TERCEL { local: _Z*; tercel_*; };\n")
   foreach(minor RANGE ${ort_minor})
     foreach(patch RANGE 9)
       string(APPEND script "VERS_1.${minor}.${patch} {};\n")

@@ -1,6 +1,5 @@
 // Running a model: at once, in the background, or through bindings.
-#include <thread>
-
+#include "background.h"
 #include "trace.h"
 
 namespace tercel::ort {
@@ -155,12 +154,12 @@ void serve_runs(Table& table) {
                         size_t input_count, Names output_names, size_t output_count, OrtValue** outputs) {
     run_by_name(session, options, input_names, inputs, input_count, output_names, output_count, outputs);
   });
-  // The caller keeps every argument alive until the callback, but for the session, which the thread shares.
+  // The caller keeps every argument alive until the callback, but for the session, which the job shares.
   table.serve("RunAsync", [](OrtSession& session, const OrtRunOptions* options, Names input_names,
                              Inputs inputs, size_t input_count, Names output_names, size_t output_count,
                              OrtValue** outputs, Callback callback, void* state) {
     required(callback);
-    std::thread([=, shared = session] {
+    run_in_background([=, shared = session] {
       OrtStatus* failure = nullptr;
       try {
         run_by_name(shared, options, input_names, inputs, input_count, output_names, output_count, outputs);
@@ -168,7 +167,7 @@ void serve_runs(Table& table) {
         failure = current_failure("RunAsync");
       }
       callback(state, outputs, failure ? 0 : output_count, failure);
-    }).detach();
+    });
   });
   serve_bindings(table);
 }

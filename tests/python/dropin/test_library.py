@@ -150,6 +150,19 @@ def test_a_failure_in_the_background_reaches_the_callback(library):
         library.check(status)
 
 
+def test_many_runs_in_the_background(library):
+    done = queue.Queue()
+    callback = CFUNCTYPE(None, c_void_p, c_void_p, c_size_t, c_void_p)(lambda *given: done.put(given[2:]))
+    session, inputs, names = library.load(two_outputs()), raw(["x"]), raw(["minus"])
+    arrays = [X + i for i in range(50)]
+    runs = [(raw([library.tensor(array)]), raw([0])) for array in arrays]
+    for values, outputs in runs:
+        library.RunAsync(session, None, inputs, values, 1, names, 1, outputs, callback, None)
+    library.plain("ReleaseSession", session)
+    assert [done.get() for _ in runs] == [(1, None)] * len(runs)
+    assert [library.read(outputs[0]) for _, outputs in runs] == [(-array).tolist() for array in arrays]
+
+
 def test_binding(either):
     session = either.load(two_outputs())
     binding, x, buffer = either.get("CreateIoBinding", session), X.copy(), np.zeros_like(X)
