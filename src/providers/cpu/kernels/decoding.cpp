@@ -34,24 +34,33 @@ TERCEL_INLINE Floats sum_each(Floats (&vectors)[kLanes]) {
   return vectors[0];
 }
 
-/// Fetches the rows of a span that are needed soon: the keys, and after them the values. The requests are
-/// spread over the work, since a burst of them would stall it.
+/// Fetches the rows that are needed soon: the keys of a span, its values, then the next span's keys. The
+/// requests are spread over the work, since a burst of them would stall it.
 class Prefetcher {
  public:
-  explicit Prefetcher(const KeySpan& span) : span_(span) {}
+  explicit Prefetcher(const KeySpan& span)
+      : span_(span), floats_(max(span.depth, span.width)), rows_ahead_(1 + kFloatsAhead / floats_) {}
 
   TERCEL_INLINE void advance_to(int64_t row) {
-    constexpr int kRowsAhead = 24;
-    for (const int64_t end = min(row + kRowsAhead, 2 * span_.count); next_ < end; ++next_) {
-      const bool is_key = next_ < span_.count;
-      const float* from = is_key ? span_.keys.at(next_) : span_.values.at(next_ - span_.count);
-      for (int64_t i = 0; i < (is_key ? span_.depth : span_.width); i += 16) __builtin_prefetch(from + i);
+    for (; next_ < row + rows_ahead_; ++next_) {
+      const float* from = at(next_);
+      for (int64_t i = 0; i < floats_; i += 16) __builtin_prefetch(from + i);
+      // A caller's cache is seldom in huge pages. Asking for a line far ahead hides the wait for its page's
+      // address, which is a fifth of the time.
+      if (next_ % 8 == 0) __builtin_prefetch(at(next_ + 2 * rows_ahead_), 0, 2);
     }
   }
 
  private:
+  static constexpr int64_t kFloatsAhead = 2560;
+
+  TERCEL_INLINE const float* at(int64_t row) const {
+    if (row < span_.count) return span_.keys.at(row);
+    return (row < 2 * span_.count ? span_.values : span_.keys).at(row - span_.count);
+  }
+
   const KeySpan& span_;
-  int64_t next_ = 0;
+  int64_t floats_, rows_ahead_, next_ = 0;
 };
 
 /// The products of a query with the keys from `first` on; the span's last key stands in for any beyond it.

@@ -18,7 +18,9 @@ class Rotary final : public Kernel {
     context.infer();
     const Tensor &x = row_input(context, 0), &cosines = context.dense_input(1),
                  &sines = context.dense_input(2);
-    const Tensor& y = context.output(0, DType::Float32, x.shape());
+    // Heads that come interleaved stay so, as attention then gives its result in that order too.
+    const bool by_tokens = x.rank() == 4 && x.stride(1) < x.stride(2);
+    const Tensor& y = context.output(0, DType::Float32, x.shape(), by_tokens ? Shape{0, 2, 1, 3} : Shape{});
     if (y.size() == 0) return {};
     const Tensor* positions = context.has(3) ? &context.input(3) : nullptr;
     const RotaryLayout layout(context.node.attributes, x.shape(), cosines.shape());
