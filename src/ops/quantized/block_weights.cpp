@@ -36,6 +36,7 @@ void require_count(const InferContext& context, int index, const Dim& count) {
 }
 
 void infer_product(InferContext& context, int64_t depth, int64_t columns) {
+  if (!context.actual && !context.has_rank(0)) return;  // The weights are checked all the same.
   Dims shape = context.shape(0);
   TERCEL_CHECK(!shape.empty() && !differ(shape.back(), depth), "the weights expect {} features, but {}",
                depth, context.describe(0));
@@ -120,15 +121,7 @@ void infer_bnb4(InferContext& context) {
 }
 
 void run_bnb4(RunContext& context) {
-  // The values of bitsandbytes' FP4 and NF4 codes.
-  static constexpr float kLevels[2][16] = {
-      {0, 1 / 192.F, 2 / 3.F, 1, 1 / 3.F, 0.5F, 1 / 6.F, 0.25F, -0.F, -1 / 192.F, -2 / 3.F, -1, -1 / 3.F,
-       -0.5F, -1 / 6.F, -0.25F},
-      {-1, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F, -0.28444138169288635F,
-       -0.18477343022823334F, -0.09105003625154495F, 0, 0.07958029955625534F, 0.16093020141124725F,
-       0.24611230194568634F, 0.33791524171829224F, 0.44070982933044434F, 0.5626170039176941F,
-       0.7229568362236023F, 1}};
-  const float *levels = kLevels[context.attributes.integer("quant_type")],
+  const float *levels = kBnb4Levels[context.attributes.integer("quant_type")],
               *scales = context.input(2).data<float>();
   const auto* codes = context.input(1).data<uint8_t>();
   const int shift = std::countr_zero(static_cast<uint64_t>(block_size_of(context.attributes)));

@@ -12,6 +12,16 @@ inline int packed_code(const uint8_t* row, int64_t index, int bits) {
   return row[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
 }
 
+/// What MatMulBnb4's codes stand for, by its quant_type: bitsandbytes' FP4 and NF4. The high bits of each
+/// byte come first.
+inline constexpr float kBnb4Levels[2][16] = {
+    {0, 1 / 192.F, 2 / 3.F, 1, 1 / 3.F, 0.5F, 1 / 6.F, 0.25F, -0.F, -1 / 192.F, -2 / 3.F, -1, -1 / 3.F, -0.5F,
+     -1 / 6.F, -0.25F},
+    {-1, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F, -0.28444138169288635F,
+     -0.18477343022823334F, -0.09105003625154495F, 0, 0.07958029955625534F, 0.16093020141124725F,
+     0.24611230194568634F, 0.33791524171829224F, 0.44070982933044434F, 0.5626170039176941F,
+     0.7229568362236023F, 1}};
+
 /// The attributes of a MatMulNBits, checked.
 struct BlockFormat {
   explicit BlockFormat(const Attributes& attributes);

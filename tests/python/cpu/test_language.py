@@ -41,14 +41,22 @@ def nbits_model(rng, a, columns, block_size, accuracy_level):
         "b": pick(rng, None, floats(rng, columns)),
     }
     inputs = ["a", *("" if value is None else name for name, value in weights.items())]
-    settings = {"K": depth, "N": columns, "bits": bits, "block_size": block_size, "accuracy_level": accuracy_level}
+    settings = {
+        "K": depth,
+        "N": columns,
+        "bits": bits,
+        "block_size": block_size,
+        "accuracy_level": accuracy_level,
+    }
     nodes = [
         make_node("MatMulNBits", inputs, ["p"], domain=MS, **settings),
         make_node("Tanh", ["p"], ["t"]),
         make_node("Add", ["t", "r"], ["y"]),
     ]
     feeds = {"a": a, "r": floats(rng, *a.shape[:-1], columns)}
-    return make_model(nodes, feeds, ["y"], {name: value for name, value in weights.items() if value is not None}), feeds
+    return make_model(
+        nodes, feeds, ["y"], {name: value for name, value in weights.items() if value is not None}
+    ), feeds
 
 
 def rounded_to_int8(a, group):
@@ -64,7 +72,9 @@ def rounded_to_int8(a, group):
 @pytest.mark.parametrize("seed", range(40))
 def test_matmul_nbits(seed, accuracy_level):
     rng = np.random.default_rng(seed)
-    a = floats(rng, *pick(rng, (), (1, 1), (2,), (3,), (2, 5), (17,), (0,), (131,)), pick(rng, 16, 64, 75, 300))
+    a = floats(
+        rng, *pick(rng, (), (1, 1), (2,), (3,), (2, 5), (17,), (0,), (131,)), pick(rng, 16, 64, 75, 300)
+    )
     block_size = pick(rng, 16, 32, 64, 256)
     model, feeds = nbits_model(rng, a, pick(rng, 1, 32, 45, 130), block_size, accuracy_level)
     seen = rounded_to_int8(a, min(block_size, 128)) if accuracy_level == 4 else a
@@ -79,6 +89,44 @@ def test_matmul_nbits_on_extreme_rows(accuracy_level):
     inputs = [a, np.full((3, 1, 128), 255, np.uint8), np.ones((3, 1), np.float32), np.zeros((3, 1), np.uint8)]
     settings = {"K": 128, "N": 3, "bits": 8, "block_size": 128, "accuracy_level": accuracy_level}
     check(*node_model("MatMulNBits", inputs, constants=[1, 2, 3], domain=MS, **settings))
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+@pytest.mark.parametrize(("rows", "block_size"), [(1, 16), (5, 64), (30, 256)])
+def test_matmul_bnb4(quant_type, rows, block_size):
+    rng = np.random.default_rng(rows)
+    codes, scales = rng.integers(0, 256, 37 * 256, np.uint8), floats(rng, 37 * 512 // block_size) / 8
+    settings = {"K": 512, "N": 37, "block_size": block_size, "quant_type": quant_type}
+    model, feeds = node_model(
+        "MatMulBnb4", [floats(rng, rows, 512), codes, scales], constants=[1, 2], domain=MS, **settings
+    )
+    check(model, feeds)
+    assert kernels_of(model, feeds) == ["MatMul 4-bit blocks"]
+
+
+def test_float16_blocks_use_the_same_kernels():
+    rng = np.random.default_rng(0)
+    a, scales = floats(rng, 3, 64).astype(np.float16), floats(rng, 40, 2).astype(np.float16)
+    inputs = [a, rng.integers(0, 256, (40, 2, 16), np.uint8), scales]
+    model, feeds = node_model("MatMulNBits", inputs, constants=[1, 2], domain=MS, K=64, N=40, block_size=32)
+    check(model, feeds, rtol=2**-10)
+    assert "MatMul 4-bit blocks" in kernels_of(model, feeds)
+
+
+def test_a_mask_that_changes_length_rebinds_what_it_reaches():
+    session = load(
+        """g (float[N] mask, float[4] x) => (scaled, summed) {
+            length = Size(mask)
+            factor = Cast<to = 1>(length)
+            scaled = Mul(x, factor)
+            total = ReduceSum(mask)
+            summed = Add(scaled, total)
+        }"""
+    )
+    x = np.arange(4, dtype=np.float32)
+    for length in (3, 4, 4, 0, 900, 2):
+        mask = np.full(length, 2, np.float32)
+        assert_same(session.run(None, {"mask": mask, "x": x}), [x * length, (x + 2) * length])
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -133,7 +181,11 @@ def test_attention_for_few_queries(seed):
 def test_rotary_embedding(interleaved, turned):
     rng = np.random.default_rng(turned)
     inputs = [floats(rng, 2, 5, 210), *(floats(rng, 2, 5, turned // 2) for _ in range(2))]
-    check(*node_model("RotaryEmbedding", inputs, num_heads=3, interleaved=interleaved, rotary_embedding_dim=turned))
+    check(
+        *node_model(
+            "RotaryEmbedding", inputs, num_heads=3, interleaved=interleaved, rotary_embedding_dim=turned
+        )
+    )
 
 
 @pytest.mark.parametrize("optimize", [False, True])
@@ -169,4 +221,6 @@ def test_a_bound_cache_grows_in_place(optimize):
 @pytest.mark.skipif("TERCEL_ISA" in os.environ, reason="the instruction set is chosen already")
 @pytest.mark.parametrize("isa", ["baseline", "avx2", "avxvnni", "avx512"])
 def test_lower_instruction_sets(isa):
-    subprocess.run([sys.executable, "-m", "pytest", "-x", __file__], env=os.environ | {"TERCEL_ISA": isa}, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-x", __file__], env=os.environ | {"TERCEL_ISA": isa}, check=True
+    )

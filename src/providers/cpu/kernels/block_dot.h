@@ -25,6 +25,8 @@ struct BlockLayout {
   /// range of the codes.
   int scale_vectors;
   int zero_vectors;
+  /// If set, what the 4-bit codes stand for; only decode_panel() can then read them.
+  const float* levels = nullptr;
 
   int64_t group_vectors() const {
     return kBlockVectors * group_size * bits / 32 + scale_vectors + zero_vectors;

@@ -1,6 +1,7 @@
 #include <bit>
 #include <cstring>
 
+#include "ops/infer.h"
 #include "ops/quantized/block_weights.h"
 #include "ops/quantized/linear.h"
 #include "ops/table.h"
@@ -59,14 +60,19 @@ bool has_constant_parameters(const Node& node, int first) {
                      [](const Edge* edge) { return !edge || constant_of(edge); });
 }
 
+/// `weights` stands for all of the node's inputs but the first.
+bool attach_product(const Lowering& lowering, Node& node, BlockMatrix weights, bool in_int8) {
+  for (int index = 1; index < node.input_count(); ++index) {
+    if (node.input(index)) absorb_input(lowering.graph, node, index);
+  }
+  const Epilogue epilogue = Epilogue::absorb(lowering, node, node.op->inputs.most);
+  attach_kernel(node, std::make_shared<BlockProduct>(std::move(weights), in_int8, epilogue));
+  return true;
+}
+
 bool lower_nbits(const Lowering& lowering, Node& node) {
-  // Without a rank, the shape rule has not checked the weights.
-  if (!has_constant_parameters(node, kBlockCodes) || node.input(kBlockGroups) ||
-      node.input(0)->type.rank() < 0)
-    return false;
   const BlockFormat format(node.attributes);
   const Tensor& codes = *constant_of(node.input(kBlockCodes));
-  if (codes.size() == 0 || codes.dtype() != DType::UInt8) return false;
   const Tensor scales = cast(*constant_of(node.input(kBlockScales)), DType::Float32);
   std::optional<Tensor> zeros;
   if (const Tensor* given = constant_of(node.input(kBlockZeroPoints))) {
@@ -96,13 +102,27 @@ bool lower_nbits(const Lowering& lowering, Node& node) {
                             to.zero_points[group] = format.zero_point(zero_points, column, group >> sharing);
                         }
                       });
-  for (int index = kBlockCodes; index < node.input_count(); ++index) {
-    if (node.input(index)) absorb_input(lowering.graph, node, index);
-  }
-  const bool in_int8 = node.attributes.integer("accuracy_level", 0) == 4;
-  attach_kernel(node, std::make_shared<BlockProduct>(std::move(weights), in_int8,
-                                                     Epilogue::absorb(lowering, node, kBlockBias + 1)));
-  return true;
+  return attach_product(lowering, node, std::move(weights),
+                        node.attributes.integer("accuracy_level", 0) == 4);
+}
+
+bool lower_bnb4(const Lowering& lowering, Node& node) {
+  const int64_t depth = node.attributes.integer("K"), block = node.attributes.integer("block_size");
+  const Tensor &codes = *constant_of(node.input(1)),
+               scales = cast(*constant_of(node.input(2)), DType::Float32);
+  // Otherwise blocks run on from one column into the next.
+  if (!node.attributes.flag("transB", true) || depth % block != 0) return false;
+  BlockLayout layout = layout_for(4, block, depth, scales, nullptr);
+  layout.levels = kBnb4Levels[node.attributes.integer("quant_type")];
+  const auto read = [&](int64_t column, const BlockColumn& to) {
+    const uint8_t* from = codes.data<uint8_t>() + column * depth / 2;
+    for (int64_t i = 0; i < depth / 2; ++i) to.codes[i] = from[i] << 4 | from[i] >> 4;
+    for (int64_t group = 0; group < layout.groups; ++group) {
+      to.scales[group] = scales.data<float>()[(column * depth + group * layout.group_size) / block];
+    }
+  };
+  return attach_product(lowering, node,
+                        {layout, depth, node.attributes.integer("N"), {}, lowering.memory, read}, false);
 }
 
 /// The DequantizeLinear of a constant matrix of narrow integers that makes this edge, or null.
@@ -122,6 +142,7 @@ bool lower_dequantized(const Lowering& lowering, Node& node) {
     transpose = nullptr;
   Node* source = dequantizer_of(transpose ? transpose->input(0) : node.input(1));
   if (!source) return false;
+  infer_types(*source);
   const Tensor &codes = *constant_of(source->input(0)),
                scales = cast(*constant_of(source->input(1)), DType::Float32);
   const Tensor* given_zeros = constant_of(source->input(2));
@@ -166,17 +187,21 @@ bool lower_dequantized(const Lowering& lowering, Node& node) {
   for (Node* part : {transpose, source}) {
     if (part && !part->output()->is_used()) lowering.retire(*part, node);
   }
-  attach_kernel(
-      node, std::make_shared<BlockProduct>(std::move(weights), false, Epilogue::absorb(lowering, node, 2)));
-  return true;
+  return attach_product(lowering, node, std::move(weights), false);
 }
 
 }  // namespace
 
 bool lower_block_matmul(const Lowering& lowering, Node& node) {
   if (!is_float32(node.input(0))) return false;
-  if (node.is("MatMulNBits", kMicrosoftDomain)) return lower_nbits(lowering, node);
-  return node.is("MatMul") && lower_dequantized(lowering, node);
+  if (node.is("MatMul")) return lower_dequantized(lowering, node);
+  const bool is_nbits = node.is("MatMulNBits", kMicrosoftDomain);
+  if (!is_nbits && !node.is("MatMulBnb4", kMicrosoftDomain)) return false;
+  if (!has_constant_parameters(node, 1) || node.input(kBlockGroups)) return false;
+  const Tensor& codes = *constant_of(node.input(1));
+  if (codes.size() == 0 || codes.dtype() != DType::UInt8) return false;
+  infer_types(node);  // In a subgraph, a fault in the weights has been put off until now.
+  return is_nbits ? lower_nbits(lowering, node) : lower_bnb4(lowering, node);
 }
 
 }  // namespace tercel::cpu

@@ -86,8 +86,12 @@ int64_t BlockMatrix::row_bytes(bool in_int8) const {
   return round_up(layout_.groups * group + kAlignment / 2, kAlignment);
 }
 
+bool BlockMatrix::decodes(int64_t rows, bool in_int8) const {
+  return layout_.levels || (!in_int8 && rows >= kDecodingRows);
+}
+
 int64_t BlockMatrix::scratch_bytes(int64_t rows, bool in_int8) const {
-  return in_int8 || rows < kDecodingRows ? checked_mul(rows, row_bytes(in_int8)) : 0;
+  return decodes(rows, in_int8) ? 0 : checked_mul(rows, row_bytes(in_int8));
 }
 
 void BlockMatrix::prepare_rows(const Job& job) const {
@@ -152,8 +156,8 @@ void BlockMatrix::multiply_decoded(const Job& job, int64_t index, int64_t first_
 void BlockMatrix::multiply(Pitched<const float> a, int64_t rows, bool in_int8, std::byte* scratch,
                            const Finish& finish) const {
   const Job job = {a, rows, in_int8, scratch, finish};
-  const bool decodes = !in_int8 && rows >= kDecodingRows;
-  if (!decodes) prepare_rows(job);
+  const bool decoded = decodes(rows, in_int8);
+  if (!decoded) prepare_rows(job);
   // A multiple of every tile's height, and enough rows that each read of the weights pays.
   constexpr int64_t kRowUnit = 60;
   const int64_t most_rows = std::max(kRowBlockBytes / row_bytes(in_int8), 3 * kRowUnit);
@@ -163,7 +167,7 @@ void BlockMatrix::multiply(Pitched<const float> a, int64_t rows, bool in_int8, s
   parallel_for(ceil_div(rows, height) * count, ceil_div(kTaskWork, work), [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t first = task / count * height, last = std::min(first + height, rows);
-      decodes ? multiply_decoded(job, task % count, first, last)
+      decoded ? multiply_decoded(job, task % count, first, last)
               : multiply_panel(job, task % count, first, last);
     }
   });

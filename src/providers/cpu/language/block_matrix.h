@@ -38,6 +38,7 @@ class BlockMatrix {
  private:
   struct Job;
 
+  bool decodes(int64_t rows, bool in_int8) const;
   int64_t row_bytes(bool in_int8) const;
   const std::byte* panel(int64_t index) const;
   void pack_column(int64_t column, const BlockColumn& source);

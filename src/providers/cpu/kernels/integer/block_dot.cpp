@@ -168,8 +168,19 @@ void decode_panel(const BlockLayout& layout, const std::byte* panel, float* out)
     const auto write = [&](int64_t k, int v, Floats weight, int) {
       store(out + (k * kBlockVectors + v) * kLanes, weight * scales.of[v]);
     };
-    layout.bits == 4 ? for_centred_codes<4>(layout, weights, write)
-                     : for_centred_codes<8>(layout, weights, write);
+    const auto look_up = [&](int64_t k, int v, Floats centred, int i) {
+      const Ints codes = round_to_ints(centred) + 8;
+      Floats levels;
+      TERCEL_UNROLL for (int lane = 0; lane < kLanes; ++lane) levels[lane] = layout.levels[codes[lane]];
+      write(k, v, levels, i);
+    };
+    if (layout.levels) {
+      for_centred_codes<4>(layout, weights, look_up);
+    } else if (layout.bits == 4) {
+      for_centred_codes<4>(layout, weights, write);
+    } else {
+      for_centred_codes<8>(layout, weights, write);
+    }
     weights = next;
   }
 }
