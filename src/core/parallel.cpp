@@ -18,12 +18,19 @@ constexpr int kMaxThreads = 256;
 constexpr int64_t kSpinNanoseconds = 300'000;
 /// Pieces that parallel_for() gives each thread, so that a slow core can be helped.
 constexpr int64_t kPiecesPerThread = 4;
+constexpr int64_t kGrainsPerPiece = 24;
+
+/// Taking over a task also moves its memory between caches, which only pays after a wait of about this long.
+constexpr int64_t kPatienceNanoseconds = 6'000;
+/// A loop's closures are on the caller's stack. Fetching this much of it at once spares a worker a chain of
+/// misses.
+constexpr int kClosureBytes = 1024;
 
 thread_local int allowed_threads = 1;
 
 /// Spins until `done`, and returns true, or until the time for spinning is up.
 template <class Condition>
-bool spin_until(const Condition& done) {
+bool spin_until(const Condition& done, int64_t nanoseconds = kSpinNanoseconds) {
   int64_t deadline = 0;
   for (int round = 1; !done(); ++round) {
 #if defined(__x86_64__)
@@ -31,9 +38,9 @@ bool spin_until(const Condition& done) {
 #elif defined(__aarch64__)
     asm volatile("isb");
 #endif
-    if (round % 256 != 0) continue;
+    if (round % 16 != 0) continue;
     const int64_t now = os::nanoseconds();
-    if (deadline == 0) deadline = now + kSpinNanoseconds;
+    if (deadline == 0) deadline = now + nanoseconds;
     if (now > deadline) return false;
   }
   return true;
@@ -45,9 +52,12 @@ struct alignas(2 * kAlignment) Seat {
   enum State : uint8_t { kIdle, kAsleep, kInvited, kWorking };
   std::atomic<State> state{kIdle};
   int threads = 0;
-  const FunctionRef<void(int64_t)>* task = nullptr;
-  /// The tasks left in this thread's share: the first in the low half, the end in the high half.
-  std::atomic<uint64_t> share{0};
+  std::atomic<const FunctionRef<void(int64_t)>*> task = nullptr;
+  uint64_t first_share = 0;
+
+  /// The tasks left in this thread's share: the first in the low half, the end in the high half. The thread
+  /// sets it when it starts, and has the cache line to itself unless it falls behind.
+  alignas(2 * kAlignment) std::atomic<uint64_t> share{0};
 
   alignas(2 * kAlignment) std::mutex mutex;
   std::condition_variable wake;
@@ -85,17 +95,14 @@ class Pool {
     for (int i = 0; i < threads; ++i) {
       Seat& seat = seats_[i];
       seat.threads = threads;
-      seat.task = &task;
-      seat.share.store(count * i / threads | count * (i + 1) / threads << 32, std::memory_order_relaxed);
-    }
-    for (int i = 1; i < threads; ++i) {
-      Seat& seat = seats_[i];
-      if (seat.state.exchange(Seat::kInvited, std::memory_order_acq_rel) != Seat::kAsleep) continue;
+      seat.task.store(&task, std::memory_order_relaxed);
+      seat.first_share = count * i / threads | count * (i + 1) / threads << 32;
+      if (i == 0 || seat.state.exchange(Seat::kInvited, std::memory_order_acq_rel) != Seat::kAsleep) continue;
       const std::scoped_lock lock(seat.mutex);
       seat.wake.notify_one();
     }
     work(0);
-    for (int i = 1; i < threads; ++i) dismiss(seats_[i]);
+    for (int i = 1; i < threads; ++i) dismiss(i);
     const std::exception_ptr error = error_ ? std::exchange(error_, nullptr) : nullptr;
     busy_.store(false, std::memory_order_release);
     if (error) std::rethrow_exception(error);
@@ -113,29 +120,45 @@ class Pool {
     return threads;
   }
 
-  /// A worker that has not turned up yet is not waited for: it may have no core.
-  static void dismiss(Seat& seat) {
+  /// Waits for a worker, and helps if that takes long. One that has not turned up may have no core, and is
+  /// let off.
+  void dismiss(int index) {
+    Seat& seat = seats_[index];
+    const auto finished = [&] { return seat.state.load(std::memory_order_acquire) < Seat::kInvited; };
+    if (spin_until(finished, kPatienceNanoseconds)) return;
     Seat::State invited = Seat::kInvited;
-    if (seat.state.compare_exchange_strong(invited, Seat::kIdle, std::memory_order_acquire)) return;
-    const auto finished = [&] { return seat.state.load(std::memory_order_acquire) != Seat::kWorking; };
+    if (seat.state.compare_exchange_strong(invited, Seat::kIdle, std::memory_order_acquire)) {
+      seat.share.store(seat.first_share, std::memory_order_relaxed);
+    }
+    drain(seat, *seat.task.load(std::memory_order_relaxed), false);
     if (spin_until(finished)) return;
     while (!finished()) std::this_thread::yield();
   }
 
-  void work(int index) {
-    const int threads = seats_[index].threads;
-    const auto& task = *seats_[index].task;
+  void drain(Seat& seat, const FunctionRef<void(int64_t)>& task, bool from_front) {
     const int outer = std::exchange(allowed_threads, 1);
-    try {
-      for (int i = 0; i < threads; ++i) {
-        Seat& seat = seats_[(index + i) % threads];
-        for (int64_t next = 0; (next = seat.take(i == 0)) >= 0;) task(next);
+    for (int64_t next = 0; (next = seat.take(from_front)) >= 0;) {
+      try {
+        task(next);
+      } catch (...) {
+        const std::scoped_lock lock(error_mutex_);
+        error_ = std::current_exception();
+        seat.share.store(0, std::memory_order_relaxed);
       }
-    } catch (...) {
-      const std::scoped_lock lock(error_mutex_);
-      error_ = std::current_exception();
     }
     allowed_threads = outer;
+  }
+
+  void work(int index) {
+    Seat& seat = seats_[index];
+    const int threads = seat.threads;
+    const auto& task = *seat.task.load(std::memory_order_relaxed);
+    const int64_t start = os::nanoseconds();
+    seat.share.store(seat.first_share, std::memory_order_relaxed);
+    drain(seat, task, true);
+    // In a short loop, looking at the others would cost more than their lead.
+    if (os::nanoseconds() - start < 16 * kPatienceNanoseconds) return;
+    for (int i = 1; i < threads; ++i) drain(seats_[(index + i) % threads], task, false);
   }
 
   [[noreturn]] void serve(int index) {
@@ -148,6 +171,9 @@ class Pool {
           seat.wake.wait(lock, [&] { return seat.state.load() != Seat::kAsleep; });
         }
       }
+      const auto* closures = reinterpret_cast<const char*>(seat.task.load(std::memory_order_relaxed));
+      for (int offset = 0; offset < kClosureBytes; offset += kAlignment)
+        __builtin_prefetch(closures + offset);
       Seat::State invited = Seat::kInvited;
       if (!seat.state.compare_exchange_strong(invited, Seat::kWorking, std::memory_order_acquire)) continue;
       work(index);
@@ -192,7 +218,7 @@ void parallel_for(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_
   if (allowed_threads == 1 || count / 2 < std::max<int64_t>(grain, 1)) return body(0, count);
   const int64_t most = count / std::max<int64_t>(grain, 1);
   const int64_t threads = std::min<int64_t>(allowed_threads, most);
-  const int64_t pieces = threads * std::min(kPiecesPerThread, most / threads);
+  const int64_t pieces = threads * std::clamp<int64_t>(most / threads / kGrainsPerPiece, 1, kPiecesPerThread);
   run_tasks(threads, pieces, [&](int64_t i) { body(count * i / pieces, count * (i + 1) / pieces); });
 }
 

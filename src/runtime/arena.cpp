@@ -1,6 +1,5 @@
 #include "runtime/arena.h"
 
-#include <map>
 #include <set>
 
 #include "core/shape.h"
@@ -8,71 +7,52 @@
 namespace tercel {
 namespace {
 
-/// Best-fit allocation of offsets, below a top that rises as needed.
-class Gaps {
- public:
-  size_t take(size_t bytes) {
-    const auto best = by_size_.lower_bound({bytes, 0});
-    if (best != by_size_.end()) {
-      const auto [size, offset] = *best;
-      erase(offset, size);
-      if (size > bytes) insert(offset + bytes, size - bytes);
-      return offset;
+/// Gives each lease a bin, which holds one lease at a time, and returns the size of all the bins.
+///
+/// Threads split a tensor in proportion, and writing memory that another core has used is several times
+/// slower than writing one's own. So a lease goes to a bin that last held its size if there is one, and is
+/// centred in it.
+size_t lay_out(std::vector<Lease*> leases) {
+  struct Bin {
+    size_t capacity = 0;
+    size_t last_size = 0;
+  };
+  std::sort(leases.begin(), leases.end(), [](Lease* a, Lease* b) { return a->first < b->first; });
+  std::vector<Bin> bins;
+  std::vector<size_t> bin_of;
+  std::set<std::pair<int, size_t>> busy;
+  // The free bins, by their last lease's size and end, and by capacity.
+  std::set<std::tuple<size_t, int, size_t>> by_size;
+  std::set<std::tuple<size_t, int, size_t>> by_capacity;
+  for (const Lease* lease : leases) {
+    for (; !busy.empty() && busy.begin()->first < lease->first; busy.erase(busy.begin())) {
+      const auto [last, index] = *busy.begin();
+      by_size.emplace(bins[index].last_size, -last, index);
+      by_capacity.emplace(bins[index].capacity, -last, index);
     }
-    size_t offset = top_;
-    if (!by_offset_.empty()) {
-      const auto [start, size] = *by_offset_.rbegin();
-      if (start + size == top_) erase(offset = start, size);
+    auto chosen = by_size.lower_bound({lease->capacity, INT32_MIN, 0});
+    if (chosen == by_size.end() || std::get<0>(*chosen) != lease->capacity) {
+      chosen = by_capacity.lower_bound({lease->capacity, INT32_MIN, 0});
+      if (chosen == by_capacity.end() && !by_capacity.empty()) --chosen;
     }
-    top_ = checked_add(offset, bytes);
-    return offset;
-  }
-
-  void give_back(size_t offset, size_t bytes) {
-    if (const auto after = by_offset_.find(offset + bytes); after != by_offset_.end()) {
-      bytes += after->second;
-      erase(after->first, after->second);
+    size_t index = bins.size();
+    if (by_capacity.empty()) {
+      bins.emplace_back();
+    } else {
+      const int age = std::get<1>(*chosen);
+      index = std::get<2>(*chosen);
+      by_size.erase({bins[index].last_size, age, index});
+      by_capacity.erase({bins[index].capacity, age, index});
     }
-    if (const auto after = by_offset_.lower_bound(offset); after != by_offset_.begin()) {
-      const auto [start, size] = *std::prev(after);
-      if (start + size == offset) {
-        erase(offset = start, size);
-        bytes += size;
-      }
-    }
-    insert(offset, bytes);
+    bins[index] = {std::max(bins[index].capacity, lease->capacity), lease->capacity};
+    busy.emplace(lease->last, index);
+    bin_of.push_back(index);
   }
-
-  size_t top() const { return top_; }
-
- private:
-  void insert(size_t offset, size_t size) {
-    by_offset_[offset] = size;
-    by_size_.insert({size, offset});
-  }
-
-  void erase(size_t offset, size_t size) {
-    by_offset_.erase(offset);
-    by_size_.erase({size, offset});
-  }
-
-  std::map<size_t, size_t> by_offset_;
-  std::set<std::pair<size_t, size_t>> by_size_;
-  size_t top_ = 0;
-};
-
-/// Gives each lease an offset, and returns the size of the whole.
-size_t lay_out(std::vector<Lease*> starting) {
-  std::vector<Lease*> ending = starting;
-  std::sort(starting.begin(), starting.end(), [](Lease* a, Lease* b) { return a->first < b->first; });
-  std::sort(ending.begin(), ending.end(), [](Lease* a, Lease* b) { return a->last < b->last; });
-  Gaps gaps;
-  auto ended = ending.begin();
-  for (Lease* lease : starting) {
-    for (; (*ended)->last < lease->first; ++ended) gaps.give_back((*ended)->offset, (*ended)->capacity);
-    lease->offset = gaps.take(lease->capacity);
-  }
-  return gaps.top();
+  Shape starts = {0};
+  for (const Bin& bin : bins) starts.push_back(checked_add(starts.back(), bin.capacity));
+  for (size_t i = 0; i < leases.size(); ++i)
+    leases[i]->centre = starts[bin_of[i]] + bins[bin_of[i]].capacity / 2;
+  return starts.back();
 }
 
 }  // namespace
@@ -99,7 +79,8 @@ void Arena::plan(std::span<Lease* const> leases) {
   for (Lease* lease : leases) {
     if (shrinks || lease->bytes == 0) lease->capacity = 0;
     if (lease->bytes > lease->capacity) {
-      lease->capacity = round_up(std::max(lease->bytes, lease->capacity + lease->capacity / 2), kAlignment);
+      lease->capacity =
+          round_up(std::max(lease->bytes, lease->capacity + lease->capacity / 2), 2 * kAlignment);
     }
     lease->planned_first = lease->first;
     lease->planned_last = lease->last;

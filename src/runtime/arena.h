@@ -12,7 +12,7 @@ struct Lease {
   int last = 0;
 
   size_t capacity = 0;
-  size_t offset = 0;
+  size_t centre = 0;
   int planned_first = 0;
   int planned_last = -1;
 
@@ -25,7 +25,11 @@ class Arena {
   /// that creeps up is seldom planned again. Always pass every lease, with no bytes where it needs none.
   void plan(std::span<Lease* const> leases);
 
-  std::byte* place_of(const Lease& lease) const { return block_->data() + lease.offset; }
+  std::byte* place_of(const Lease& lease) const {
+    constexpr size_t kPair = 2 * kAlignment;
+    return block_->data() +
+           (lease.bytes == 0 ? 0 : lease.centre - (lease.bytes + kPair - 1) / kPair * kAlignment);
+  }
 
  private:
   std::unique_ptr<Block> block_;

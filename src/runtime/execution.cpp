@@ -69,6 +69,11 @@ void release(Slot& slot) {
   }
 }
 
+/// Writes only what changes, so that other cores keep their copies of the tensor's description.
+void point(Tensor& tensor, void* data) {
+  if (tensor.raw() != data) tensor.point_at(data);
+}
+
 StepProfile profile_of(const Step& step, int64_t start, int64_t end) {
   StepProfile profile{std::string(step.label), step.node->name, step.node->origins, {}, start, end - start,
                       step.operations,         step.bytes};
@@ -167,12 +172,12 @@ void Execution::place(Slot& slot) {
   Tensor& tensor = slot.tensor();
   if (slot.memory == Slot::Memory::Window) {
     if (slot.source->reserved) place(*slot.source);
-    return tensor.point_at(static_cast<std::byte*>(slot.source->tensor().raw()) + slot.offset);
+    return point(tensor, static_cast<std::byte*>(slot.source->tensor().raw()) + slot.offset);
   }
   // A Concat's output is placed for each of its slices, and keeps its first place.
   if (slot.reserved && slot.heap.raw()) return;
   if (!slot.known && slot.result < 0 && tensor.dtype() != DType::String) {
-    if (slot.lease.bytes == 0 || slot.lease.fits()) return tensor.point_at(arena_.place_of(slot.lease));
+    if (slot.lease.bytes == 0 || slot.lease.fits()) return point(tensor, arena_.place_of(slot.lease));
     needs_plan_ = true;
   }
   if (void* buffer = slot.result >= 0 ? callers_buffer(slot) : nullptr) return tensor.point_at(buffer);

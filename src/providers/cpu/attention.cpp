@@ -96,7 +96,7 @@ class TiledAttention {
       for (int64_t p = 0; p < values.panel_count; ++p) {
         Panel panel = values.panel(p);
         panel.data += reach.begin * panel.vectors * values.lanes * sizeof(float);
-        multiply_panel({pointers, count, contiguous(reached.depth)}, reached, panel, {output}, 0, 0, nullptr);
+        multiply_panel({pointers, count, contiguous(reached.depth)}, reached, panel, {output}, 0, 0);
       }
     }
     for (int64_t i = 0; i < count; ++i) {
@@ -121,7 +121,7 @@ class TiledAttention {
     for (int64_t p = 0; p < keys.panel_count; ++p) {
       const Panel panel = keys.panel(p);
       if (panel.column < reach.end && panel.column + panel.columns > reach.begin)
-        multiply_panel(queries, keys, panel, finish, 0, 0, nullptr);
+        multiply_panel(queries, keys, panel, finish, 0, 0);
     }
     const Pitched<float> reached = {scores.at(0, reach.begin), scores.pitch};
     const auto apply = [&](Operation operation, BlockOperand operand) {

@@ -59,7 +59,8 @@ struct PackedMatrix {
 Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision);
 
 /// Packs constant weights, on several threads. `factors` and `bias` have an entry for each column, or are
-/// null. Weights that the wanted arithmetic would not serve well (sparse, or not finite) are packed plain.
+/// null. Weights that the wanted arithmetic would not serve well (sparse, repeated or not finite) are packed
+/// plain.
 PackedMatrix pack_weights(const MatrixView& source, const float* factors, const float* bias,
                           Arithmetic wanted, WeightMemory& memory);
 

@@ -1,7 +1,6 @@
 #include "providers/cpu/product.h"
 
 #include <atomic>
-#include <cstdlib>
 
 #include "core/parallel.h"
 #include "core/shape.h"
@@ -9,33 +8,33 @@
 namespace tercel::cpu {
 namespace {
 
-int64_t knob(const char* name, int64_t value) {
-  const char* s = std::getenv(name);
-  return s ? std::atoll(s) : value;
-}
 constexpr int kWidestPanelBytes = kMostTileVectors * 64;
 alignas(64) constexpr std::byte kZeros[kWidestPanelBytes] = {};
 
-/// Sums are finished after this many rows, while they are in the first-level cache.
-const int64_t kRowsPerFinish = knob("RPF", 20);
 /// A deeper panel is taken in pieces, so that one piece and the next fit in the second-level cache.
-const int64_t kMostWordsAtOnce = knob("WORDS", 1024);
+constexpr int64_t kMostWordsAtOnce = 1024;
 /// Weights up to this size stay in the second-level cache while rows stream past.
-const int64_t kResidentWeights = knob("RES", 400) << 10;
+constexpr int64_t kResidentWeights = 400 << 10;
 /// For larger weights the rows stay instead.
-const int64_t kResidentRows = knob("RESROWS", 640) << 10;
-const int64_t kRowsPerPass = knob("PASS", 60);
+constexpr int64_t kResidentRows = 640 << 10;
+
 /// In multiply-adds: about two microseconds, which is what it takes to call on another thread.
-const int64_t kLeastTask = knob("TASK", 150'000);
-const int64_t kTasksPerThread = knob("TPT", 8);
+constexpr int64_t kLeastTask = 150'000;
+/// A thread's share is cut in tasks of at least this, some 60 microseconds, so that a slow core can be
+/// helped.
+constexpr int64_t kUsualTask = 8'000'000;
+constexpr int64_t kTasksPerThread = 8;
 
 /// Runs the tiles for a few rows, and moves job.prefetch on.
 void run_tiles(TileJob& job, const TileSet& tiles, int vectors, int lanes, const std::byte** rows,
                int64_t count, std::byte* sums) {
   const int tallest = tiles.tallest[vectors];
-  while (count > 0) {
-    // The last two tiles share what is left, as a very short one is slow.
-    const int64_t height = count >= 2 * tallest ? tallest : count > tallest ? (count + 1) / 2 : count;
+  // The tiles are of nearly one height, as a very short one is slow.
+  auto left = static_cast<uint32_t>(count <= tallest ? 1 : ceil_div(count, tallest));
+  for (; left > 0; --left) {
+    const int64_t height = left * tallest == count ? tallest
+                           : left == 1             ? count
+                                                   : (static_cast<uint32_t>(count) + left - 1) / left;
     tiles.kernel[vectors][height](job, rows, sums);
     job.prefetch += job.prefetch_step * job.run_count * job.run_words;
     rows += height;
@@ -44,18 +43,25 @@ void run_tiles(TileJob& job, const TileSet& tiles, int vectors, int lanes, const
   }
 }
 
-/// With no `finish`, leaves all the sums in `sums`.
+/// Spreads a prefetch over the rounds of `tile_count` tiles, at no more than a cache line a round.
+void aim_prefetch(TileJob& job, const TileSet& tiles, int64_t tile_count, Prefetch next) {
+  job.prefetch = next.start ? next.start : job.panel;
+  job.prefetch_step =
+      next.start ? std::min<int64_t>(ceil_div(next.bytes, tile_count * job.run_count * job.run_words),
+                                     tiles.paired ? 32 : 64)
+                 : 0;
+}
+
 void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tiles, const void* initial,
-               const Panel& panel, const Finish* finish, int64_t row, int64_t column, std::byte* sums,
-               const std::byte* next) {
+               const Panel& panel, const Finish& finish, int64_t row, int64_t column, Prefetch next) {
   const int64_t row_bytes = int64_t{panel.vectors} * matrix.lanes * 4;
   const int64_t tallest = tiles.tallest[panel.vectors];
-  const int64_t group = finish ? std::max<int64_t>(kRowsPerFinish / tallest, 2) * tallest : rows.count;
+  const int64_t group = 2 * tallest;
   const int64_t pieces =
       rows.stencil.run_count == 1 && rows.count > tallest ? ceil_div(matrix.words, kMostWordsAtOnce) : 1;
-  alignas(64) std::byte few_sums[(64 + kMostTileRows) * kWidestPanelBytes];
-  if (!sums && pieces > 1)
-    sums = static_cast<std::byte*>(thread_scratch(rows.count * row_bytes, kSumScratch));
+  alignas(64) std::byte few_sums[3 * kMostTileRows * kWidestPanelBytes];
+  auto* sums =
+      static_cast<std::byte*>(pieces > 1 ? thread_scratch(rows.count * row_bytes, kSumScratch) : nullptr);
 
   TileSums done = {nullptr, panel.vectors, 0, panel.columns, matrix.arithmetic == Arithmetic::Short};
   if (rows.scales) {
@@ -63,6 +69,8 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
     done.bias = matrix.bias + panel.column;
   }
   const auto finish_tile = kernels<DotKernels>().finish;
+  const bool is_simple = finish.activation.is_common() && !(finish.after.data && finish.after_multiplies);
+  const FinishingKernel finishing = is_simple ? tiles.finishing[panel.vectors] : nullptr;
   const int64_t piece_words = pieces == 1 ? matrix.words : round_up(ceil_div(matrix.words, pieces), 2);
   for (int64_t word = 0; word < matrix.words; word += piece_words) {
     const bool last = word + piece_words >= matrix.words;
@@ -72,27 +80,36 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
                    rows.stencil.run_length,
                    panel.data + word * row_bytes,
                    word == 0 ? initial : nullptr,
-                   last ? next : panel.data + (word + piece_words) * row_bytes,
+                   nullptr,
                    0};
     if (rows.stencil.run_count == 1) {
       job.runs = &run;
       job.run_words = std::min(piece_words, matrix.words - word);
     }
-    if (job.prefetch) {
-      // All the tiles together fetch as much as one of them reads, at no more than a cache line a round.
-      job.prefetch_step = std::min<int64_t>(ceil_div(row_bytes * tallest, std::max(rows.count, tallest)),
-                                            tiles.paired ? 32 : 64);
-    } else {
-      job.prefetch = panel.data;
+    const int64_t piece_bytes = piece_words * row_bytes;
+    aim_prefetch(job, tiles, ceil_div(rows.count, tallest),
+                 last ? Prefetch{next.start, std::min(next.bytes, pieces > 1 ? piece_bytes : next.bytes)}
+                      : Prefetch{job.panel + piece_bytes, piece_bytes});
+    int64_t first = 0;
+    if (last && finishing && rows.count >= tallest) {
+      // What is left over makes up to three tiles of nearly full height.
+      const int64_t lacking = round_up(rows.count, tallest) - rows.count;
+      first = std::max<int64_t>(rows.count + lacking - std::min<int64_t>((lacking + 1) / 2, 3) * tallest, 0);
+      done.sums = sums;
+      done.rows = first;
+      done.row_scales = rows.scales;
+      finishing(job, rows.pointers, done, finish, row, column + panel.column);
+      job.prefetch += job.prefetch_step * job.run_count * job.run_words * (first / tallest);
     }
-    for (int64_t first = 0; first < rows.count; first += done.rows) {
-      done.rows = rows.count - first < group + tallest ? rows.count - first : group;
+    for (; first < rows.count; first += done.rows) {
+      done.rows = rows.count - first <= group + tallest ? rows.count - first : group;
       std::byte* place = sums ? sums + first * row_bytes : few_sums;
+
       run_tiles(job, tiles, panel.vectors, matrix.lanes, rows.pointers + first, done.rows, place);
-      if (!last || !finish) continue;
+      if (!last) continue;
       done.sums = place;
       done.row_scales = rows.scales ? rows.scales + first : nullptr;
-      finish_tile(done, *finish, row + first, column + panel.column);
+      finish_tile(done, finish, row + first, column + panel.column);
     }
   }
 }
@@ -129,10 +146,10 @@ Rows prepare_rows(const Rows& rows, const PackedMatrix& matrix, std::byte* prepa
 }
 
 void multiply_panel(const Rows& rows, const PackedMatrix& matrix, const Panel& panel, const Finish& finish,
-                    int64_t row, int64_t column, const std::byte* next) {
+                    int64_t row, int64_t column, Prefetch next) {
   if (!rows.has_unscaled) {
-    return run_panel(rows, matrix, *matrix.tiles, initial_of(matrix, panel), panel, &finish, row, column,
-                     nullptr, next);
+    return run_panel(rows, matrix, *matrix.tiles, initial_of(matrix, panel), panel, finish, row, column,
+                     next);
   }
   // Rows with infinities, NaN or extreme sizes get plain multiply-adds on the same panel.
   const std::vector<float> ones(rows.count, 1.0F);
@@ -142,20 +159,25 @@ void multiply_panel(const Rows& rows, const PackedMatrix& matrix, const Panel& p
     Rows alike = rows.part(first, end - first);
     if (unscaled) alike.scales = ones.data();
     run_panel(alike, matrix, unscaled ? kernels<DotKernels>().plain : *matrix.tiles,
-              unscaled ? kZeros : initial_of(matrix, panel), panel, &finish, row + first, column, nullptr,
-              nullptr);
+              unscaled ? kZeros : initial_of(matrix, panel), panel, finish, row + first, column, {});
   }
 }
 
-void sum_panel(const Rows& rows, const PackedMatrix& matrix, const Panel& panel, float* sums,
-               const std::byte* next) {
-  if (rows.scales) {
-    Panel whole = panel;
-    whole.columns = int64_t{panel.vectors} * matrix.lanes;
-    return multiply_panel(rows, matrix, whole, {{sums, whole.columns}}, 0, -panel.column, next);
+void sum_panels(const Rows& rows, int64_t row_stride, std::span<const PackedMatrix> matrices, int64_t index,
+                float* sums, int64_t sum_stride, const std::byte* after) {
+  const PackedMatrix& first = matrices[0];
+  const Panel panel = first.panel(index);
+  const int64_t offset = panel.data - first.data;
+  int64_t run = 0;
+  TileJob job = {&run, 1, first.words, nullptr, kZeros};
+  aim_prefetch(job, *first.tiles, ceil_div(rows.count, first.tiles->tallest[panel.vectors]),
+               {after, panel.vectors * first.lanes * first.words * 4});
+  for (size_t i = 0; i < matrices.size(); ++i, run += 4 * row_stride, sums += sum_stride) {
+    job.panel = matrices[i].data + offset;
+    job.prefetch = i + 1 < matrices.size() ? matrices[i + 1].data + offset : after;
+    run_tiles(job, *first.tiles, panel.vectors, first.lanes, rows.pointers, rows.count,
+              reinterpret_cast<std::byte*>(sums));
   }
-  run_panel(rows, matrix, *matrix.tiles, initial_of(matrix, panel), panel, nullptr, 0, 0,
-            reinterpret_cast<std::byte*>(sums), next);
 }
 
 TaskMemo::TaskMemo() {
@@ -180,21 +202,21 @@ Product::Product(int64_t items, int64_t rows, const PackedMatrix& matrix, int64_
   const int64_t granules = ceil_div(rows, granule);
   const int64_t threads_per_item = ceil_div(threads, items);
 
-  if (matrix.panel_count > 1 &&
-      (matrix.bytes() > kResidentWeights || (matrix.columns > 2 * rows && threads_per_item > 1))) {
-    // Weights outweigh rows: read them once for as many rows as stay in the cache. With many threads, cut the
-    // rows too, so that each prepares its rows for several panels.
-    constexpr int64_t kPanelsPerThread = 3;
-    const int64_t most_rows = std::clamp<int64_t>(kResidentRows / (4 * matrix.words), 200, 400);
-    const int64_t for_threads = std::min(threads_per_item * kPanelsPerThread / matrix.panel_count, rows / 24);
-    blocks_ = std::clamp<int64_t>(std::max(ceil_div(rows, most_rows), for_threads), 1, granules);
+  // Threads keep to their own rows from layer to layer, unless that would have each read more weights than
+  // its products can hide.
+  const int64_t row_shares = std::clamp<int64_t>(rows / kFewestRowsPerThread, 1, threads_per_item);
+  if (matrix.panel_count > 1 && (matrix.bytes() > kResidentWeights || row_shares < threads_per_item)) {
+    // Read the weights once for as many rows as stay in the cache.
+    const int64_t most_rows = std::clamp<int64_t>(kResidentRows / (4 * matrix.words), 112, 400);
+    blocks_ = std::min(round_up(ceil_div(rows, most_rows), row_shares), granules);
     column_groups_ = std::clamp<int64_t>(most_tasks / blocks_, std::min(threads_per_item, matrix.panel_count),
                                          matrix.panel_count);
     return;
   }
   constexpr int64_t kMostRows = 2048;
-  const int64_t wanted =
-      std::min({threads_per_item * kTasksPerThread, most_tasks, rows / std::max<int64_t>(least_block, 24)});
+  const auto per_thread =
+      std::clamp<int64_t>(most_tasks * kLeastTask / kUsualTask / threads_per_item, 1, kTasksPerThread);
+  const int64_t wanted = std::min({threads_per_item * per_thread, most_tasks, rows / least_block});
   blocks_ = std::max(threads == 1 ? 1 : wanted, ceil_div(rows, std::max(kMostRows, least_block)));
   blocks_ = std::min(round_up(std::max<int64_t>(blocks_, 1), threads_per_item), granules);
 }
@@ -210,8 +232,10 @@ void Product::run(ItemSource item_of, RowSource rows_of, const Finish& finish) c
     const PackedMatrix& matrix = *item.matrix;
     const int64_t begin = granules * block / blocks_ * granule_;
     const int64_t count = std::min(granules * (block + 1) / blocks_ * granule_, rows_) - begin;
-    const int64_t passes = column_groups_ > 1 ? 1 : std::max<int64_t>(count / kRowsPerPass, 1);
-    const int64_t most = ceil_div(count, passes);
+    // Whole tiles of the first panel, and of the others if the heights allow.
+    const int64_t rows_per_pass = matrix.tiles->paired ? 56 : 48;
+    const int64_t passes = column_groups_ > 1 ? 1 : std::max<int64_t>(count / rows_per_pass, 1);
+    const int64_t most = count - (passes - 1) * rows_per_pass;
     const int64_t pitch = prepared_pitch(matrix);
     const int64_t table_bytes = round_up(count * int64_t{sizeof(void*)} + most * 4, 64) + 64;
     auto* scratch = static_cast<std::byte*>(thread_scratch(table_bytes + most * pitch, kRowScratch));
@@ -222,17 +246,27 @@ void Product::run(ItemSource item_of, RowSource rows_of, const Finish& finish) c
     const Rows all = {pointers, count,
                       is_prepared ? Stencil{} : rows_of(item_index, begin, begin + count, pointers)};
     for (int64_t pass = 0; pass < passes; ++pass) {
-      const int64_t first = count * pass / passes;
+      const int64_t first = pass * rows_per_pass;
       if (!is_prepared) {
-        prepared = prepare_rows(all.part(first, count * (pass + 1) / passes - first), matrix,
+        prepared = prepare_rows(all.part(first, pass + 1 < passes ? rows_per_pass : count - first), matrix,
                                 scratch + table_bytes, pitch, reinterpret_cast<float*>(pointers + count));
       }
       const int64_t end = matrix.panel_count * (group + 1) / column_groups_;
       for (int64_t p = matrix.panel_count * group / column_groups_; p < end; ++p) {
         const Panel panel = matrix.panel(p);
-        const std::byte* next =
-            pass == 0 ? panel.data + panel.vectors * matrix.lanes * matrix.words * 4 : nullptr;
-        multiply_panel(prepared, matrix, panel, finish, item.row + begin + first, item.column, next);
+        // The first pass fetches the weights ahead, and the others the rows of the next pass, if those lie
+        // together.
+        const int64_t panel_bytes = panel.vectors * matrix.lanes * matrix.words * 4;
+        Prefetch ahead = {panel.data + panel_bytes, panel_bytes};
+        if (pass > 0) ahead = {};
+        if (pass + 1 < passes && (pass > 0 || p + 1 == end) && all.stencil.run_count == 1) {
+          const int64_t span =
+              pointers[first + 2 * rows_per_pass - 1] - pointers[first + rows_per_pass] + 4 * matrix.depth;
+          const int64_t share = span / end;
+          if (span <= 8 * matrix.depth * rows_per_pass)
+            ahead = {pointers[first + rows_per_pass] + p * share, share};
+        }
+        multiply_panel(prepared, matrix, panel, finish, item.row + begin + first, item.column, ahead);
       }
     }
   };

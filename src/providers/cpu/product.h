@@ -9,6 +9,9 @@ namespace tercel::cpu {
 /// Who uses which of a thread's scratch memories.
 enum ScratchSlot : uint8_t { kSourceScratch, kRowScratch, kSumScratch, kCallerScratch };
 
+/// With fewer rows or pixels than this for each thread, kernels share out the columns or channels instead.
+inline constexpr int64_t kFewestRowsPerThread = 44;
+
 /// The left-hand operand of a product.
 struct Rows {
   const std::byte** pointers;
@@ -21,6 +24,12 @@ struct Rows {
   Rows part(int64_t first, int64_t length) const {
     return {pointers + first, length, stencil, scales ? scales + first : nullptr, has_unscaled};
   }
+};
+
+/// Memory that will be wanted next, to fetch during a product.
+struct Prefetch {
+  const std::byte* start = nullptr;
+  int64_t bytes = 0;
 };
 
 /// For rows that lie in one piece.
@@ -36,12 +45,13 @@ Rows prepare_rows(const Rows& rows, const PackedMatrix& matrix, std::byte* prepa
                   float* scales);
 
 /// Multiplies prepared rows by one panel, on this thread. The first result goes to (row, column + the panel's
-/// column) of the output. `next` is the panel to fetch meanwhile, if any.
+/// column) of the output.
 void multiply_panel(const Rows& rows, const PackedMatrix& matrix, const Panel& panel, const Finish& finish,
-                    int64_t row, int64_t column, const std::byte* next);
-/// The same into `sums`, aligned and `panel.vectors` vectors wide, with no Finish.
-void sum_panel(const Rows& rows, const PackedMatrix& matrix, const Panel& panel, float* sums,
-               const std::byte* next);
+                    int64_t row, int64_t column, Prefetch next = {});
+/// Plain products of one size, each into its own sums: those of product i are `sum_stride` floats further on,
+/// and its rows `row_stride`. `after` is the panel that follows the last.
+void sum_panels(const Rows& rows, int64_t row_stride, std::span<const PackedMatrix> matrices, int64_t panel,
+                float* sums, int64_t sum_stride, const std::byte* after);
 
 /// Says whether this thread's scratch holds what an earlier task of the same loop left for a key.
 class TaskMemo {

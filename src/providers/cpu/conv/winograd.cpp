@@ -11,10 +11,6 @@
 namespace tercel::cpu {
 namespace {
 
-int64_t knob(const char* name, int64_t value) {
-  const char* s = std::getenv(name);
-  return s ? std::atoll(s) : value;
-}
 constexpr int64_t kLineFloats = kAlignment / sizeof(float);
 
 /// The side of the output tile that is estimated to be fastest, or 0 for direct convolution. Larger tiles
@@ -32,7 +28,7 @@ int best_tile(const ConvLayer& layer, bool fast_precision) {
   }
   // In cycles of one core.
   const auto cycles = [&](int64_t tile) {
-    constexpr double kBytesPerCycle = 5;
+    constexpr double kBytesPerCycle = 4;
     const int64_t side = tile == 1 ? 3 : tile + 2;
     const double tiles = static_cast<double>(size[0]) * static_cast<double>(ceil_div(size[2], tile)) *
                          static_cast<double>(ceil_div(size[3], tile));
@@ -48,7 +44,6 @@ int best_tile(const ConvLayer& layer, bool fast_precision) {
            std::max(tiles * weights / lanes / 2 / speed,
                     weights * (arithmetic == Arithmetic::Short ? 2 : 4) / kBytesPerCycle);
   };
-  if (knob("WINO", -1) >= 0) return knob("WINO", 0);
   // Transformed weights also cost memory and load time, so a narrow win is not taken.
   constexpr double kMargin = 0.9;
   const int small = cycles(2) < kMargin * cycles(1) ? 2 : 1;
@@ -137,10 +132,9 @@ class WinogradConv final : public Kernel {
       // Weights that do not stay in the cache are read again for each block, which must then be larger.
       const PackedMatrix& matrix = conv.points_[0];
       const int64_t weight_bytes = matrix.bytes() * std::ssize(conv.points_);
-      const int64_t most = weight_bytes <= knob("WRES", 300) << 10 ? knob("WSMALL", 20)
-                           : weight_bytes <= (3 << 20)             ? knob("WMID", 30)
-                                                                   : knob("WBIG", 60);
+      const int64_t most = weight_bytes <= 300 << 10 ? 24 : weight_bytes <= (3 << 20) ? 30 : 60;
       blocks_ = ceil_div(tiles_, most);
+      granule_ = tiles_ >= 8 * most ? matrix.tiles->tallest[matrix.panel(0).vectors] : 1;
       const int64_t threads = thread_count();
       splits_columns_ = blocks_ % threads != 0 && blocks_ < 4 * threads &&
                         matrix.panel_count * blocks_ >= threads && weight_bytes > (1 << 20);
@@ -157,17 +151,21 @@ class WinogradConv final : public Kernel {
       Shape uneven;
       parallel_tasks(blocks_ * groups, [&](int64_t task) {
         const int64_t index = task / groups;
-        const Block block(*this, tiles_ * index / blocks_, tiles_ * (index + 1) / blocks_);
+        const auto start_of = [&](int64_t i) {
+          return std::min(ceil_div(tiles_, granule_) * i / blocks_ * granule_, tiles_);
+        };
+        const Block block(*this, start_of(index), start_of(index + 1));
+        if (block.count == 0) return;
         if (!memo.remembers(index)) transform_inputs(block);
         for (int64_t panel = panels * (task % groups) / groups; panel < panels * (task % groups + 1) / groups;
              ++panel) {
           multiply(block, panel);
           const Panel columns = conv_.points_[0].panel(panel);
           const int64_t pitch = int64_t{columns.vectors} * conv_.direct_.lanes;
-          for (int64_t i = 0; i < block.count; ++i) {
+          Corner corner = corner_of(block.first);
+          for (int64_t i = 0; i < block.count; ++i, advance(corner)) {
             if (conv_.transforms_.output(block.sums + i * pitch, block.sum_stride, conv_.bias_.data(),
-                                         output_tile(block.first + i), columns.column, columns.columns,
-                                         finish)) {
+                                         output_tile(corner), columns.column, columns.columns, finish)) {
               continue;
             }
             const std::scoped_lock lock(mutex);
@@ -204,12 +202,25 @@ class WinogradConv final : public Kernel {
       const std::byte** pointers;
     };
 
-    OutputTile output_tile(int64_t tile) const {
-      const int64_t y = tile % per_image_ / across_ * conv_.tile_;
-      const int64_t x = tile % across_ * conv_.tile_;
-      return {(tile / per_image_ * window_[0].output + y) * window_[1].output + x, window_[1].output,
-              static_cast<int>(std::min<int64_t>(conv_.tile_, window_[0].output - y)),
-              static_cast<int>(std::min<int64_t>(conv_.tile_, window_[1].output - x))};
+    /// The first output pixel of a tile.
+    struct Corner {
+      int64_t image, y, x;
+    };
+
+    Corner corner_of(int64_t tile) const {
+      return {tile / per_image_, tile % per_image_ / across_ * conv_.tile_, tile % across_ * conv_.tile_};
+    }
+
+    void advance(Corner& corner) const {
+      if ((corner.x += conv_.tile_) < window_[1].output) return;
+      corner.x = 0;
+      if ((corner.y += conv_.tile_) >= window_[0].output) corner = {corner.image + 1, 0, 0};
+    }
+
+    OutputTile output_tile(Corner corner) const {
+      return {(corner.image * window_[0].output + corner.y) * window_[1].output + corner.x, window_[1].output,
+              static_cast<int>(std::min<int64_t>(conv_.tile_, window_[0].output - corner.y)),
+              static_cast<int>(std::min<int64_t>(conv_.tile_, window_[1].output - corner.x))};
     }
 
     Rows rows_at(const Block& block, int64_t point) const {
@@ -221,12 +232,12 @@ class WinogradConv final : public Kernel {
       const auto within = [&](int64_t index) {
         return static_cast<int>(std::clamp<int64_t>(index, 0, conv_.tile_ + 2));
       };
-      for (int64_t i = 0; i < block.count; ++i) {
-        const int64_t tile = block.first + i;
-        const int64_t y = window_[0].source(tile % per_image_ / across_ * conv_.tile_, 0);
-        const int64_t x = window_[1].source(tile % across_ * conv_.tile_, 0);
-        const float* corner = input_.data<float>() + tile / per_image_ * input_.stride(0) +
-                              y * input_.stride(2) + x * input_.stride(3);
+      Corner place = corner_of(block.first);
+      for (int64_t i = 0; i < block.count; ++i, advance(place)) {
+        const int64_t y = window_[0].source(place.y, 0);
+        const int64_t x = window_[1].source(place.x, 0);
+        const float* corner = input_.data<float>() + place.image * input_.stride(0) + y * input_.stride(2) +
+                              x * input_.stride(3);
         conv_.transforms_.input({corner, input_.stride(2), input_.stride(3), within(-y),
                                  within(window_[0].input - y), within(-x), within(window_[1].input - x)},
                                 input_.dim(1), block.inputs + i * pitch_, block.input_stride);
@@ -239,18 +250,23 @@ class WinogradConv final : public Kernel {
       }
     }
 
-    void multiply(const Block& block, int64_t panel) const {
+    void multiply(const Block& block, int64_t index) const {
       const auto& points = conv_.points_;
+      const std::byte* after = points[0].panel((index + 1) % points[0].panel_count).data;
+      if (points[0].arithmetic == Arithmetic::Plain) {
+        return sum_panels(rows_at(block, 0), block.input_stride, points, index, block.sums, block.sum_stride,
+                          after);
+      }
       for (size_t point = 0; point < points.size(); ++point) {
         Rows rows = rows_at(block, point);
-        if (points[point].arithmetic != Arithmetic::Plain) {
-          rows.scales = block.scales + point * block.count;
-          rows.has_unscaled = *std::min_element(rows.scales, rows.scales + block.count) < 0;
-        }
-        const Panel next = point + 1 < points.size() ? points[point + 1].panel(panel)
-                                                     : points[0].panel((panel + 1) % points[0].panel_count);
-        sum_panel(rows, points[point], points[point].panel(panel), block.sums + point * block.sum_stride,
-                  next.data);
+        rows.scales = block.scales + point * block.count;
+        rows.has_unscaled = *std::min_element(rows.scales, rows.scales + block.count) < 0;
+        Panel panel = points[point].panel(index);
+        panel.columns = int64_t{panel.vectors} * points[0].lanes;
+        const Prefetch next = {point + 1 < points.size() ? points[point + 1].panel(index).data : after,
+                               4 * panel.columns * points[0].words};
+        multiply_panel(rows, points[point], panel, {{block.sums + point * block.sum_stride, panel.columns}},
+                       0, -panel.column, next);
       }
     }
 
@@ -258,7 +274,7 @@ class WinogradConv final : public Kernel {
       const PackedMatrix& weights = conv_.direct_;
       const ConvRows source(input_, window_, input_.dim(1));
       parallel_tasks(std::ssize(tiles), [&](int64_t index) {
-        const OutputTile tile = output_tile(tiles[index]);
+        const OutputTile tile = output_tile(corner_of(tiles[index]));
         auto* gathered = static_cast<std::byte*>(
             thread_scratch(tile.width * weights.depth * sizeof(float), kSourceScratch));
         const std::byte* pointers[4];
@@ -271,7 +287,7 @@ class WinogradConv final : public Kernel {
           }
           for (int64_t panel = 0; panel < weights.panel_count; ++panel) {
             multiply_panel({pointers, tile.width, contiguous(weights.depth)}, weights, weights.panel(panel),
-                           finish, row, 0, nullptr);
+                           finish, row, 0);
           }
         }
       });
@@ -281,7 +297,7 @@ class WinogradConv final : public Kernel {
     const Tensor& input_;
     Window window_;
     int64_t across_, per_image_, tiles_;
-    int64_t blocks_, pitch_;
+    int64_t blocks_, granule_, pitch_;
     bool splits_columns_;
   };
 

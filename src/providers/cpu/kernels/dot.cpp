@@ -9,6 +9,7 @@ struct FloatArithmetic {
   using Words = Floats;
   TERCEL_INLINE static Floats spread(const std::byte* word) { return splat(load<float>(word)); }
   TERCEL_INLINE static Floats add_products(Floats sums, Floats a, Floats b) { return fma(a, b, sums); }
+  TERCEL_INLINE static Floats to_floats(Floats sums) { return sums; }
 };
 
 template <bool kScaled, bool kOperands, class Function>

@@ -12,7 +12,7 @@
 namespace tercel::cpu {
 
 inline constexpr int kMostTileVectors = 4;
-inline constexpr int kMostTileRows = 10;
+inline constexpr int kMostTileRows = 8;
 
 struct TileJob {
   /// In bytes from each row's pointer.
@@ -27,22 +27,6 @@ struct TileJob {
   int64_t prefetch_step;
 };
 
-/// Leaves a tile's sums, row by row, in `sums`.
-using TileKernel = void (*)(const TileJob& job, const std::byte* const* rows, void* sums);
-
-/// The kernels of one kind of arithmetic, by the number of vectors and of rows.
-struct TileSet {
-  bool paired = false;
-  int widest = 0;
-  int tallest[kMostTileVectors + 1] = {};
-  TileKernel kernel[kMostTileVectors + 1][kMostTileRows + 1] = {};
-};
-
-/// Paired tiles use Winograd's inner product, a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1, on this
-/// many of a panel's vectors. That trades a multiplication for two additions, which keeps four pipes busy
-/// instead of two. The sum of b0 b1 is part of `initial`, and that of a0 a1 is the word in front of each row.
-constexpr int paired_vectors(int vectors) { return vectors * 2 / 3; }
-
 /// A tile's sums, and what turns them into numbers: sum * row_scales * column_scales + bias.
 struct TileSums {
   const void* sums;
@@ -55,6 +39,29 @@ struct TileSums {
   const float* column_scales;
   const float* bias;
 };
+
+/// Leaves a tile's sums, row by row, in `sums`.
+using TileKernel = void (*)(const TileJob& job, const std::byte* const* rows, void* sums);
+
+/// Multiplies a whole number of the tallest tiles and finishes each straight from its registers, as
+/// DotKernels::finish would. `block.sums` is read only to carry on. It takes the common activations, and an
+/// `after` that is added.
+using FinishingKernel = void (*)(const TileJob& job, const std::byte* const* rows, const TileSums& block,
+                                 const Finish& finish, int64_t row, int64_t column);
+
+/// The kernels of one kind of arithmetic, by the number of vectors and of rows.
+struct TileSet {
+  bool paired = false;
+  int widest = 0;
+  int tallest[kMostTileVectors + 1] = {};
+  TileKernel kernel[kMostTileVectors + 1][kMostTileRows + 1] = {};
+  FinishingKernel finishing[kMostTileVectors + 1] = {};
+};
+
+/// Paired tiles use Winograd's inner product, a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1, on this
+/// many of a panel's vectors. That trades a multiplication for two additions, which keeps four pipes busy
+/// instead of two. The sum of b0 b1 is part of `initial`, and that of a0 a1 is the word in front of each row.
+constexpr int paired_vectors(int vectors) { return vectors * 2 / 3; }
 
 struct DotKernels {
   int lanes;

@@ -8,13 +8,14 @@ namespace tercel::cpu {
 struct Activation {
   enum class Kind : uint8_t {
     None,
-    Clamp,  ///< To [alpha, beta].
+    Clamp,      ///< To [alpha, beta].
+    Silu,       ///< x * sigmoid(x)
+    HardSwish,  ///< x times HardSigmoid.
+    // Those above are common after products that are too short to hide a pass over memory.
     Leaky,  ///< x < 0 ? alpha * x : x
     Sigmoid,
-    Silu,         ///< x * sigmoid(x)
     Swish,        ///< x * sigmoid(alpha * x)
     HardSigmoid,  ///< clamp(alpha * x + beta, 0, 1)
-    HardSwish,    ///< x times that.
     Gelu,
     GeluTanh,
     Tanh,
@@ -22,7 +23,18 @@ struct Activation {
   Kind kind = Kind::None;
   float alpha = 0;
   float beta = 0;
+
+  [[gnu::always_inline]] bool is_common() const { return kind < Kind::Leaky; }
 };
+
+[[gnu::always_inline]] inline void prefetch_to_write(const void* address) {
+#ifdef __x86_64__
+  // Compilers emit this only for newer targets, but every x86-64 CPU runs or ignores it.
+  asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
 
 /// Rows of floats, `pitch` apart.
 template <class T>

@@ -83,11 +83,14 @@ int64_t survey_panel(const float* panel, int vectors, int64_t depth, float* peak
     if (any(~(largest < 1 / kSmallest))) return depth;
     const Floats inverse = 1.0F / max(largest, splat(kSmallest));
     Ints near_zero = {};
+    Ints differs = {};
     for (int64_t k = 0; k < depth; ++k) {
       const Floats size = abs(column[k * vectors]) * inverse;
       near_zero -= size < kNearZero;
+      differs |= column[k * vectors] != swap_lanes<1>(column[k * vectors]);
       store(peaks + k * kLanes, max(size, load(peaks + k * kLanes)));
     }
+    if (any(~differs & (largest > kSmallest))) return depth;
     most = max<int64_t>(most, max_of_lanes(near_zero & (largest > kSmallest)));
   }
   return most;
@@ -158,6 +161,20 @@ TERCEL_INLINE RowSize gather_row(const std::byte* row, const Stencil& stencil, c
   return {squares[0] + squares[1], largest};
 }
 
+/// Lane r of the result combines all the lanes of vector r % 4. The vectors share most of the shuffles.
+template <class Vector, class Combine>
+TERCEL_INLINE Vector fold_each(const Vector (&vectors)[kRowsAtOnce], Combine combine) {
+  const auto merge = [&]<int kBit>(Vector a, Vector b) {
+    const Ints takes_a = (lane_indices() & kBit) == 0;
+    return combine(takes_a ? a : b, swap_lanes<kBit>(takes_a ? b : a));
+  };
+  Vector folded = merge.template operator()<2>(merge.template operator()<1>(vectors[0], vectors[1]),
+                                               merge.template operator()<1>(vectors[2], vectors[3]));
+  if constexpr (kLanes >= 8) folded = combine(folded, swap_lanes<4 % kLanes>(folded));
+  if constexpr (kLanes >= 16) folded = combine(folded, swap_lanes<8 % kLanes>(folded));
+  return folded;
+}
+
 template <bool kShorts>
 bool scale_rows_as(const std::byte* const* rows, int64_t count, const Stencil stencil, const Scaling scaling,
                    std::byte* prepared, int64_t pitch, float* scales, float* spare) {
@@ -165,13 +182,16 @@ bool scale_rows_as(const std::byte* const* rows, int64_t count, const Stencil st
   bool irregular = false;
   for (int64_t first = 0; first < count; first += kRowsAtOnce) {
     const int some = static_cast<int>(min<int64_t>(kRowsAtOnce, count - first));
-    Floats squares = splat(1.0F);
-    Floats largest = splat(1.0F);
-    for (int r = 0; r < some; ++r) {
+    Floats row_squares[kRowsAtOnce] = {};
+    Floats row_largest[kRowsAtOnce] = {};
+    TERCEL_UNROLL for (int r = 0; r < kRowsAtOnce; ++r) {
+      if (r >= some) break;
       const RowSize size = gather_row(rows[first + r], stencil, scaling.balance, spare + r * spare_pitch);
-      squares = lane_indices() == r ? splat(sum_of_lanes(size.squares)) : squares;
-      largest = lane_indices() == r ? splat(max_of_lanes(size.largest)) : largest;
+      row_squares[r] = size.squares;
+      row_largest[r] = size.largest;
     }
+    Floats squares = fold_each(row_squares, [](Floats a, Floats b) { return a + b; });
+    const Floats largest = fold_each(row_largest, [](Floats a, Floats b) { return max(a, b); });
     const Ints is_zero = (largest == 0) & (squares == 0);
     Ints regular = (squares > kSmallest) & (squares < 1 / kSmallest);
     if (kShorts) {

@@ -48,7 +48,8 @@ struct OperandKernels {
   /// of `factors` if that is given. The source may be unaligned.
   void (*pack_panel)(const MatrixView& source, const float* factors, int vectors, float* panel);
   /// Raises peaks[k], a vector, to the sizes at depth k relative to each column's largest. Returns the most
-  /// elements that any one column has near zero, or `depth` if an element is not finite.
+  /// elements that any one column has near zero, or `depth` if an element is not finite or two neighbouring
+  /// columns are alike: those must give equal results, and not all columns are paired.
   int64_t (*survey_panel)(const float* panel, int vectors, int64_t depth, float* peaks);
   /// Leaves the largest lane of vector k in peaks[k].
   void (*fold_peaks)(float* peaks, int64_t depth);

@@ -56,8 +56,7 @@ void softmax(Pitched<const float> input, Pitched<float> output, int64_t rows, in
       // What would be subnormal becomes zero, since later products would crawl on it.
       constexpr float kLeastNormal = -87;
       const Floats shifted = load_some(input.at(first + r, i), count) - peaks[r];
-      const Floats power =
-          shifted < kLeastNormal ? Floats{} : exp2_in_range(max(splat(kLeastNormal), shifted), kLog2E);
+      const Floats power = shifted < kLeastNormal ? Floats{} : exp2(shifted * kLog2E);
       store_some(output.at(first + r, i), power, count);
       return power;
     });

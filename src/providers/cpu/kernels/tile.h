@@ -2,70 +2,138 @@
 //   Sums, Words           vector types
 //   spread(pointer)       one word in every lane
 //   add_products(sums, a, b)
+//   to_floats(sums)       only if its sums can be finished as floats, in registers
 #pragma once
 
 #include "providers/cpu/kernels/dot.h"
-#include "providers/cpu/simd/simd.h"
+#include "providers/cpu/simd/activation.h"
 
 namespace tercel::cpu {
 namespace {
 
+/// A block of sums in registers.
 template <class Arithmetic, bool kPaired, int kVectors, int kRows>
-void multiply_tile(const TileJob& job, const std::byte* const* row_pointers, void* destination) {
+struct Tile {
   using Sums = typename Arithmetic::Sums;
   using Words = typename Arithmetic::Words;
-  constexpr int kPairedVectors = kPaired ? paired_vectors(kVectors) : 0;
-  constexpr int kStep = kPairedVectors > 0 ? 2 : 1;
+  static constexpr int kPairedVectors = kPaired ? paired_vectors(kVectors) : 0;
+  static constexpr int kStep = kPairedVectors > 0 ? 2 : 1;
 
-  const std::byte* rows[kRows];
   Sums sums[kRows][kVectors];
-  TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = row_pointers[r];
-  if (job.initial) {
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Sums initial = static_cast<const Sums*>(job.initial)[v];
-      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-        sums[r][v] = v < kPairedVectors ? initial - bits_as<Sums>(Arithmetic::spread(rows[r] - 4)) : initial;
-      }
-    }
-  } else {
+
+  template <class Body>
+  TERCEL_INLINE void each(const Body& body) {
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-          static_cast<Sums*>(destination)[r * kVectors + v];
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v);
     }
   }
 
-  const auto* panel = reinterpret_cast<const Words*>(job.panel);
-  const std::byte* prefetch = job.prefetch;
-  for (const int64_t *run = job.runs, *last = run + job.run_count; run != last; ++run) {
-    int64_t offset = *run;
-    const int64_t end = offset + 4 * job.run_words;
-    _Pragma("GCC unroll 1") do {
-      Words b[kStep][kVectors];
-      TERCEL_UNROLL for (int i = 0; i < kStep * kVectors; ++i) b[i / kVectors][i % kVectors] = panel[i];
-      panel += kStep * kVectors;
-      __builtin_prefetch(prefetch, 0, 2);
-      prefetch += kStep * job.prefetch_step;
-      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Words first = Arithmetic::spread(rows[r] + offset);
-        const Words second = Arithmetic::spread(rows[r] + offset + 4 * (kStep - 1));
-        TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-          Sums& sum = sums[r][v];
-          if (v < kPairedVectors) {
-            sum = Arithmetic::add_products(sum, first + b[kStep - 1][v], second + b[0][v]);
-          } else {
-            sum = Arithmetic::add_products(sum, first, b[0][v]);
-            if (kStep == 2) sum = Arithmetic::add_products(sum, second, b[kStep - 1][v]);
+  /// `earlier` is what to carry on from if the job has no initial sums.
+  TERCEL_INLINE void multiply(const TileJob& job, const std::byte* const* row_pointers, const Sums* earlier,
+                              const std::byte*& prefetch) {
+    const std::byte* rows[kRows];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = row_pointers[r];
+    if (const auto* initial = static_cast<const Sums*>(job.initial)) {
+      each([&](Sums& sum, int r, int v) {
+        sum = v < kPairedVectors ? initial[v] - bits_as<Sums>(Arithmetic::spread(rows[r] - 4)) : initial[v];
+      });
+    } else {
+      each([&](Sums& sum, int r, int v) { sum = earlier[r * kVectors + v]; });
+    }
+
+    const auto* panel = reinterpret_cast<const Words*>(job.panel);
+    const int64_t prefetch_step = kStep * job.prefetch_step;
+    const int64_t* run = job.runs;
+    do {
+      int64_t offset = *run;
+      const int64_t end = offset + 4 * job.run_words;
+      _Pragma("GCC unroll 1") do {
+        // Hiding the offset keeps it one index for all rows, instead of a pointer for each to set up at every
+        // run.
+        asm("" : "+r"(offset));
+        Words b[kStep][kVectors];
+        TERCEL_UNROLL for (int i = 0; i < kStep * kVectors; ++i) b[i / kVectors][i % kVectors] = panel[i];
+        panel += kStep * kVectors;
+        __builtin_prefetch(prefetch, 0, 2);
+        prefetch += prefetch_step;
+        TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+          const Words first = Arithmetic::spread(rows[r] + offset);
+          const Words second = Arithmetic::spread(rows[r] + offset + 4 * (kStep - 1));
+          TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+            Sums& sum = sums[r][v];
+            if (v < kPairedVectors) {
+              sum = Arithmetic::add_products(sum, first + b[kStep - 1][v], second + b[0][v]);
+            } else {
+              sum = Arithmetic::add_products(sum, first, b[0][v]);
+              if (kStep == 2) sum = Arithmetic::add_products(sum, second, b[kStep - 1][v]);
+            }
           }
         }
+        offset += 4 * kStep;
       }
-      offset += 4 * kStep;
-    }
-    while (offset != end);
+      while (offset != end);
+    } while (++run != job.runs + job.run_count);
   }
+};
 
-  TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) static_cast<Sums*>(destination)[r * kVectors + v] =
-        sums[r][v];
+template <class Arithmetic, bool kPaired, int kVectors, int kRows>
+void multiply_tile(const TileJob& job, const std::byte* const* rows, void* destination) {
+  using Sums = typename Arithmetic::Sums;
+  Tile<Arithmetic, kPaired, kVectors, kRows> tile;
+  const std::byte* prefetch = job.prefetch;
+  tile.multiply(job, rows, static_cast<const Sums*>(destination), prefetch);
+  tile.each([&](Sums sum, int r, int v) { static_cast<Sums*>(destination)[r * kVectors + v] = sum; });
+}
+
+/// Calls body(value, address, count) for each vector of a block that lies over `rows`.
+template <int kRows, int kVectors, class T, class Body>
+TERCEL_INLINE void over_rows(Floats (&block)[kRows][kVectors], Pitched<T> rows, int64_t row, int64_t column,
+                             int64_t columns, const Body& body) {
+  T* line = rows.at(row, column);
+  TERCEL_UNROLL for (int r = 0; r < kRows; ++r, line += rows.pitch) {
+    asm("" : "+r"(line));
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v)
+        body(block[r][v], line + v * kLanes, v + 1 < kVectors ? kLanes : columns - v * kLanes);
+  }
+}
+
+template <class Arithmetic, bool kPaired, int kVectors, int kRows>
+void multiply_and_finish(const TileJob& job, const std::byte* const* rows, const TileSums& block,
+                         const Finish& finish, int64_t first_row, int64_t column) {
+  using Sums = typename Arithmetic::Sums;
+  const std::byte* prefetch = job.prefetch;
+  for (int64_t done = 0; done < block.rows; done += kRows) {
+    const int64_t row = first_row + done;
+    Floats values[kRows][kVectors];
+    const auto over = [&](auto operand, const auto& body) __attribute__((always_inline)) {
+      over_rows(values, operand, row, column, block.columns, body);
+    };
+    // The wait for memory passes during the products.
+    over(finish.output, [](Floats&, const float* at, int64_t) { prefetch_to_write(at); });
+    const Pitched<const float> operand = finish.before.data ? finish.before : finish.after;
+    if (operand.data && operand.data != finish.output.data)
+      over(operand, [](Floats&, const float* at, int64_t) { __builtin_prefetch(at); });
+
+    Tile<Arithmetic, kPaired, kVectors, kRows> tile;
+    tile.multiply(job, rows + done, static_cast<const Sums*>(block.sums) + done * kVectors, prefetch);
+    tile.each([&](Sums sum, int r, int v) { values[r][v] = Arithmetic::to_floats(sum); });
+    if (block.row_scales) {
+      tile.each([&](Sums, int r, int v) {
+        values[r][v] = fma(values[r][v], load(block.column_scales + v * kLanes) * block.row_scales[done + r],
+                           load(block.bias + v * kLanes));
+      });
+    }
+    if (finish.before.data)
+      over(finish.before,
+           [](Floats& value, const float* at, int64_t count) { value += load_some(at, count); });
+    with_activation<true>(finish.activation, [&](const auto& activation) __attribute__((always_inline)) {
+      tile.each([&](Sums, int r, int v)
+                    __attribute__((always_inline)) { values[r][v] = activation(values[r][v]); });
+    });
+    if (finish.after.data)
+      over(finish.after,
+           [](Floats& value, const float* at, int64_t count) { value += load_some(at, count); });
+    over(finish.output, [](Floats& value, float* at, int64_t count) { store_some(at, value, count); });
   }
 }
 
@@ -86,9 +154,12 @@ constexpr TileSet make_tiles() {
     tiles.widest = kWidest;
     const auto add = [&]<int kVectors, int kRows>() {
       constexpr bool kPairs = kPaired && paired_vectors(kVectors) > 0;
-      if constexpr (kRows <= tallest_tile(kPairs, kVectors, kSpare)) {
+      constexpr int kTallest = tallest_tile(kPairs, kVectors, kSpare);
+      tiles.tallest[kVectors] = kTallest;
+      if constexpr (kRows <= kTallest)
         tiles.kernel[kVectors][kRows] = multiply_tile<Arithmetic, kPairs, kVectors, kRows>;
-        tiles.tallest[kVectors] = kRows;
+      if constexpr (kRows == kTallest && requires { &Arithmetic::to_floats; }) {
+        tiles.finishing[kVectors] = multiply_and_finish<Arithmetic, kPairs, kVectors, kRows>;
       }
     };
     [&]<int... kTile>(std::integer_sequence<int, kTile...>) {

@@ -96,6 +96,9 @@ struct Cursor {
   }
 };
 
+template <class T>
+Cursor(T*, int64_t) -> Cursor<T>;
+
 // The points are stored in the order that transform_square() makes them, which is transposed; the output
 // transform reads them as they lie, and so gives a transposed tile.
 
@@ -136,10 +139,16 @@ void transform_input(const InputTile& place, int64_t channels, float* points, in
 template <int kSize>
 TERCEL_INLINE bool is_even(const Floats (&y)[kSize][kSize], const OutputTile& tile) {
   constexpr float kWidestRange = 0x1p-7F;
-  Floats total = {};
-  TERCEL_UNROLL for (int i = 0; i < kSize * kSize; ++i) total += abs(y[i / kSize][i % kSize]);
+  Floats lines[kSize] = {};
+  TERCEL_UNROLL for (int i = 0; i < kSize * kSize; ++i) lines[i % kSize] += abs(y[i / kSize][i % kSize]);
+  Floats total = lines[0];
+  TERCEL_UNROLL for (int i = 1; i < kSize; ++i) total += lines[i];
   if (any(~(total < 1e30F))) return false;
   const Floats floor = total * (kWidestRange / kSize);
+  // Nearly always one channel is enough for all the pixels.
+  Floats least = abs(y[0][0]);
+  TERCEL_UNROLL for (int i = 1; i < kSize * kSize; ++i) least = min(least, abs(y[i / kSize][i % kSize]));
+  if (any(least > floor)) return true;
   bool even = true;
   TERCEL_UNROLL for (int i = 0; i < kSize * kSize; ++i) {
     even &=
@@ -162,15 +171,28 @@ bool transform_output(const float* points, int64_t point_stride, const float* bi
     // Dense weights spread any input to every channel, so the first vector speaks for all.
     if (c == 0 && !is_even(y, tile)) return false;
     const Floats offset = load(bias + column + c);
-    with_activation(finish.activation, [&](const auto& activation) {
-      for (int i = 0; i < tile.height; ++i) {
+    const auto over = [&](auto rows, const auto& body) __attribute__((always_inline)) {
+      TERCEL_UNROLL for (int i = 0; i < kSize; ++i) {
+        Cursor pixels = {rows.at(tile.row + i * tile.line_rows, column + c), rows.pitch};
         TERCEL_UNROLL for (int j = 0; j < kSize; ++j) {
-          if (j < tile.width)
-            finish_vector(finish, activation, y[i][j] + offset, tile.row + i * tile.line_rows + j, column + c,
-                          columns - c);
+          if (i < tile.height && j < tile.width) body(y[i][j], pixels.next());
         }
       }
+    };
+    const int64_t count = columns - c;
+    TERCEL_UNROLL for (int i = 0; i < kSize * kSize; ++i) y[i / kSize][i % kSize] += offset;
+    if (finish.before.data)
+      over(finish.before, [&](Floats& value, const float* at) { value += load_some(at, count); });
+    with_activation(finish.activation, [&](const auto& activation) __attribute__((always_inline)) {
+      TERCEL_UNROLL for (int i = 0; i < kSize * kSize; ++i) y[i / kSize][i % kSize] =
+          activation(y[i / kSize][i % kSize]);
     });
+    if (finish.after.data) {
+      over(finish.after, [&](Floats& value, const float* at) {
+        value = finish.after_multiplies ? value * load_some(at, count) : value + load_some(at, count);
+      });
+    }
+    over(finish.output, [&](Floats& value, float* at) { store_some(at, value, count); });
   }
   return true;
 }

@@ -8,7 +8,7 @@ namespace tercel::cpu {
 namespace {
 
 /// Calls `body` with the activation as a function on Floats, so that the choice is made outside its loops.
-template <class Body>
+template <bool kOnlyCommon = false, class Body>
 TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
   using Kind = Activation::Kind;
   const float alpha = activation.alpha;
@@ -17,15 +17,20 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
   switch (activation.kind) {
     case Kind::None: return body([](Floats x) { return x; });
     case Kind::Clamp: return body([=](Floats x) { return clamp(x, alpha, beta); });
-    case Kind::Leaky: return body([=](Floats x) { return x < 0 ? x * alpha : x; });
-    case Kind::Sigmoid: return body([](Floats x) { return times_sigmoid(splat(1.0F), x); });
     case Kind::Silu: return body([](Floats x) { return times_sigmoid(x, x); });
-    case Kind::Swish: return body([=](Floats x) { return times_sigmoid(x, x * alpha); });
-    case Kind::HardSigmoid: return body(ramp);
     case Kind::HardSwish: return body([=](Floats x) { return x * ramp(x); });
-    case Kind::Gelu: return body([](Floats x) { return gelu(x); });
-    case Kind::GeluTanh: return body([](Floats x) { return gelu_tanh(x); });
-    case Kind::Tanh: return body([](Floats x) { return tanh(x); });
+    default: break;
+  }
+  if constexpr (!kOnlyCommon) {
+    switch (activation.kind) {
+      case Kind::Leaky: return body([=](Floats x) { return x < 0 ? x * alpha : x; });
+      case Kind::Sigmoid: return body([](Floats x) { return times_sigmoid(splat(1.0F), x); });
+      case Kind::Swish: return body([=](Floats x) { return times_sigmoid(x, x * alpha); });
+      case Kind::HardSigmoid: return body(ramp);
+      case Kind::Gelu: return body([](Floats x) { return gelu(x); });
+      case Kind::GeluTanh: return body([](Floats x) { return gelu_tanh(x); });
+      default: return body([](Floats x) { return tanh(x); });
+    }
   }
 }
 

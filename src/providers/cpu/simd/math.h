@@ -62,9 +62,21 @@ TERCEL_INLINE Floats exp(Floats x) {
                        rounded);
 }
 
+/// 2^x, for any x.
+TERCEL_INLINE Floats exp2(Floats x) {
+#ifdef __AVX512F__
+  constexpr int kRoundDown = 9;
+  const Floats fraction = _mm512_reduce_ps(x, kRoundDown);
+  return _mm512_scalef_ps(
+      polynomial(fraction, 0.00186713105F, 0.0090170282F, 0.0557999147F, 0.24016445F, 0.693151312F, 1.0F), x);
+#else
+  return exp2_in_range(clamp(x, -160, 160));
+#endif
+}
+
 /// numerator / (1 + e^-x)
 TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
-  return numerator / (1.0F + exp2_in_range(clamp(x, -kExpRange, kExpRange), -kLog2E));
+  return numerator / (1.0F + exp2(x * -kLog2E));
 }
 
 TERCEL_INLINE Floats tanh(Floats x) {
@@ -81,8 +93,8 @@ constexpr float kNormalRange = 6;
 
 /// The chance that a standard normal variable exceeds x, for 0 <= x <= kNormalRange, within 2.4e-7 / (1 + x).
 TERCEL_INLINE Floats normal_tail(Floats x) {
-  return exp2_in_range(polynomial(x, 2.77967526e-06F, -2.22178526e-06F, -0.000598414055F, 0.00767702235F,
-                                  -0.0529178005F, -0.459075068F, -1.15111907F, -1.0F));
+  return exp2(polynomial(x, 2.77967526e-06F, -2.22178526e-06F, -0.000598414055F, 0.00767702235F,
+                         -0.0529178005F, -0.459075068F, -1.15111907F, -1.0F));
 }
 
 TERCEL_INLINE Floats erf(Floats x) {

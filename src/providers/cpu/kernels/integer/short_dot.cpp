@@ -12,6 +12,7 @@ struct ShortArithmetic {
     return bits_as<Shorts>(splat(load<int32_t>(word)));
   }
   TERCEL_INLINE static Ints add_products(Ints sums, Shorts a, Shorts b) { return dot_shorts(sums, a, b); }
+  TERCEL_INLINE static Floats to_floats(Ints sums) { return cpu::to_floats(sums); }
 };
 
 }  // namespace
