@@ -51,15 +51,25 @@ Tensor join_tensors(std::span<const Value> items, int64_t axis, bool is_new_axis
   return result;
 }
 
-ScanOutput::Size ScanOutput::locate(const Node& node, const Dim& size) {
-  if (size.is_known()) return {.constant = size.value()};
-  for (int input = 0; input < std::ssize(node.inputs); ++input) {
-    const Edge* edge = node.inputs[input];
-    for (int axis = 0; edge && axis < edge->type.rank(); ++axis) {
-      if ((*edge->type.shape)[axis] == size) return {.input = input, .axis = axis};
+bool ScanOutput::add_sources(const Node& node, const Dim& size) {
+  const auto& body_inputs = node.attributes.graph("body").inputs();
+  const bool is_in_step = node.is("Loop") || node.opset >= 9;
+  for (const Dim& symbol : size.symbols()) {
+    const size_t before = sources_.size();
+    for (int input = 0; input < std::ssize(node.inputs); ++input) {
+      const Edge* edge = node.inputs[input];
+      for (int axis = 0; edge && axis < edge->type.rank(); ++axis) {
+        // A size that may change between trips starts as that of the node's input.
+        const Type* inside =
+            is_in_step && input < std::ssize(body_inputs) ? &body_inputs[input]->type : nullptr;
+        const bool is_carried =
+            inside && inside->rank() == edge->type.rank() && (*inside->shape)[axis] == symbol;
+        if (is_carried || (*edge->type.shape)[axis] == symbol) sources_.push_back({symbol, input, axis});
+      }
     }
+    if (sources_.size() == before) return false;
   }
-  return {.constant = -1};
+  return true;
 }
 
 ScanOutput::ScanOutput(const Node& node, int index) {
@@ -70,20 +80,25 @@ ScanOutput::ScanOutput(const Node& node, int index) {
   dtype_ = inferred.dtype != DType::Undefined ? inferred.dtype : declared.dtype;
   const int rank = inferred.shape ? inferred.rank() : declared.rank();
   for (int axis = 0; axis < rank; ++axis) {
-    Size size = inferred.shape ? locate(node, (*inferred.shape)[axis]) : Size{.constant = -1};
-    if (size.constant < 0) {
+    if (inferred.shape && add_sources(node, (*inferred.shape)[axis])) {
+      sizes_.push_back((*inferred.shape)[axis]);
+    } else {
       const bool is_declared = declared.rank() == rank && (*declared.shape)[axis].is_known();
-      size.constant = is_declared ? std::max<int64_t>((*declared.shape)[axis].value(), 0) : 0;
+      sizes_.push_back(is_declared ? (*declared.shape)[axis] : 0);
     }
-    sizes_.push_back(size);
   }
 }
 
 Tensor ScanOutput::stack(const RunContext& context, std::span<const Value> items, int64_t axis) const {
   if (!items.empty()) return join_tensors(items, axis, true);
   Shape shape;
-  for (const Size& size : sizes_)
-    shape.push_back(size.input < 0 ? size.constant : context.input(size.input).dim(size.axis));
+  const auto value_of = [&](const Dim& symbol) {
+    const Source& source =
+        *std::find_if(sources_.begin(), sources_.end(), [&](const Source& s) { return s.symbol == symbol; });
+    return context.input(source.input).dim(source.axis);
+  };
+  for (const Dim& size : sizes_)
+    shape.push_back(std::max<int64_t>(size.is_known() ? size.value() : size.evaluate(value_of), 0));
   shape.insert(shape.begin() + normalize_axis(axis, static_cast<int>(shape.size()) + 1), 0);
   return Tensor::empty(dtype_, std::move(shape));
 }

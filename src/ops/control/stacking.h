@@ -22,16 +22,17 @@ class ScanOutput {
   Tensor stack(const RunContext& context, std::span<const Value> items, int64_t axis) const;
 
  private:
-  /// A constant; or, if `input` is not negative, that input's size along `axis`.
-  struct Size {
-    int64_t constant = 0;
-    int input = -1;
-    int axis = 0;
+  /// A symbol that is the size of one of the node's inputs.
+  struct Source {
+    Dim symbol;
+    int input, axis;
   };
-  static Size locate(const Node& node, const Dim& size);
+  /// True if every symbol in `size` has a source.
+  bool add_sources(const Node& node, const Dim& size);
 
   DType dtype_;
-  std::vector<Size> sizes_;
+  Dims sizes_;
+  std::vector<Source> sources_;
 };
 
 }  // namespace tercel

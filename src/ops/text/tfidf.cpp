@@ -42,10 +42,13 @@ class NgramCounter {
     TERCEL_CHECK(shortest_ >= 1 && longest_ >= shortest_ && most_skipped_ >= 0, ErrorCode::InvalidModel,
                  "n-grams cannot have {} to {} tokens, with {} skipped", shortest_, longest_, most_skipped_);
     const Shape& columns = attributes.integers("ngram_indexes");
-    weights_ = mode_ == Mode::Counts ? std::vector<float>{} : attributes.numbers("weights");
-    TERCEL_CHECK(weights_.empty() || std::ssize(weights_) >= column_count(attributes),
-                 ErrorCode::InvalidModel, "there are {} weights for {} columns", weights_.size(),
-                 column_count(attributes));
+    const auto& weights = attributes.numbers("weights");
+    if (mode_ != Mode::Counts && !weights.empty()) {
+      TERCEL_CHECK(weights.size() == columns.size(), ErrorCode::InvalidModel,
+                   "there are {} weights for {} n-grams", weights.size(), columns.size());
+      weights_ = Tensor::zeros(DType::Float32, {column_count(attributes)});
+      for (size_t i = 0; i < weights.size(); ++i) weights_.data<float>()[columns[i]] = weights[i];
+    }
     const Shape numbers = tokens_.find(pool);
     const Shape& starts = attributes.integers("ngram_counts");
     size_t ngram = 0;
@@ -114,14 +117,14 @@ class NgramCounter {
     if (mode_ == Mode::Presence) {
       for (float& count : counts) count = std::min(count, 1.0f);
     }
-    // Exporters give the weights in the order of the columns.
-    for (size_t i = 0; i < counts.size() && !weights_.empty(); ++i) counts[i] *= weights_[i];
+    for (int64_t i = 0; i < weights_.size(); ++i) counts[i] *= weights_.data<float>()[i];
   }
 
   Mode mode_;
   int64_t shortest_, longest_, most_skipped_, token_count_;
   KeyIndex tokens_;
-  std::vector<float> weights_;
+  /// One for each column, or none.
+  Tensor weights_;
   std::unordered_map<int64_t, int64_t> children_;
   /// For each node of the trie, the column of the n-gram that ends there.
   Shape columns_ = {KeyIndex::kAbsent};
