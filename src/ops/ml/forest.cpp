@@ -293,7 +293,7 @@ Forest::Forest(const Node& node) {
   for (const Split& split : splits) feature_count = std::max<int64_t>(feature_count, split.feature + 1);
 }
 
-void Forest::check_features(const Tensor& features) const {
+void Forest::check_features(const Tensor& features, int64_t feature_count) {
   TERCEL_CHECK(features.dim(-1) >= feature_count, "the trees read {} features, but the input is {}",
                feature_count, features);
 }

@@ -50,8 +50,13 @@ struct Forest {
     return std::span(votes).subspan(first_vote[~leaf], first_vote[~leaf + 1] - first_vote[~leaf]);
   }
 
-  /// Fails unless the rows of `features` are long enough for every split.
-  void check_features(const Tensor& features) const;
+  /// What the aggregated votes are divided by.
+  double divisor() const {
+    return aggregate == Aggregate::Average && !roots.empty() ? static_cast<double>(roots.size()) : 1;
+  }
+
+  /// Fails unless the rows of `features` are long enough.
+  static void check_features(const Tensor& features, int64_t feature_count);
 
   std::vector<Link> roots;
   std::vector<Split> splits;

@@ -43,17 +43,15 @@ std::vector<double> raw_scores(const Forest& forest, const std::vector<double>& 
       }
     }
   }
-  const bool averages = forest.aggregate == Forest::Aggregate::Average && !forest.roots.empty();
   for (size_t i = 0; i < scores.size(); ++i)
-    scores[i] =
-        scores[i] / static_cast<double>(averages ? forest.roots.size() : 1) + forest.base_values[i % targets];
+    scores[i] = scores[i] / forest.divisor() + forest.base_values[i % targets];
   return scores;
 }
 
 ReferenceKernel prepare_ensemble(const Node& node) {
   return [forest = std::make_shared<const Forest>(node)](RunContext& context) {
     const Tensor& input = context.input(0);
-    forest->check_features(input);
+    Forest::check_features(input, forest->feature_count);
     const int64_t rows = row_count(input);
     const int64_t width = input.dim(-1);
     const bool gives_doubles = context.wants(0) && context.output(0).dtype() == DType::Float64;

@@ -20,6 +20,7 @@ constexpr LoweringRule kLeadingRules[] = {
     lower_softmax,
     lower_layer_norm,
     lower_concat,
+    lower_predictor,
 };
 // clang-format on
 

@@ -13,6 +13,8 @@ bool lower_softmax(const Lowering& lowering, Node& node);
 bool lower_layer_norm(const Lowering& lowering, Node& node);
 bool lower_concat(const Lowering& lowering, Node& node);
 bool lower_resize(const Lowering& lowering, Node& node);
+/// Tree ensembles, linear models and support vector machines.
+bool lower_predictor(const Lowering& lowering, Node& node);
 /// Takes the node's elementwise producers too.
 bool lower_elementwise(const Lowering& lowering, Node& node);
 
