@@ -23,6 +23,8 @@ void rewrite(Graph& graph) {
   apply_rules(graph, {recognise_layer_norm, recognise_group_norm, recognise_attention, merge_transposes,
                       fold_padding, fold_into_weights, spell_out_batch_norm});
   verify_after("recognising layers", graph);
+  apply_rules(graph, {fold_space_to_depth, convolve_before_upsampling});
+  verify_after("moving convolutions", graph);
   // Attention may have added some.
   gather_shape_arithmetic(graph);
   verify_after("gathering shape arithmetic", graph);

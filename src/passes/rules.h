@@ -26,6 +26,11 @@ bool recognise_group_norm(Rewriter& rewriter, Node& node);
 bool recognise_attention(Rewriter& rewriter, Node& node);
 bool fold_padding(Rewriter& rewriter, Node& node);
 bool fold_into_weights(Rewriter& rewriter, Node& node);
+/// A Conv of the four pixel phases of a picture, side by side, is a Conv of the picture with twice the
+/// kernel.
+bool fold_space_to_depth(Rewriter& rewriter, Node& node);
+/// A 1x1 Conv of an upsampled map joined to another takes its share of the first before that is upsampled.
+bool convolve_before_upsampling(Rewriter& rewriter, Node& node);
 bool spell_out_batch_norm(Rewriter& rewriter, Node& node);
 
 }  // namespace tercel

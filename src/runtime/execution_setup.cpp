@@ -31,7 +31,7 @@ Execution::Execution(const Graph& graph)
   for (const Node& node : graph.nodes()) {
     Step& step = steps_[index];
     step.node = &node;
-    step.kernel = kernel_of(node);
+    step.kernel = kernel_of(node).get();
     step.index = index++;
     step.inputs = slots_of(node.inputs);
     step.outputs = slots_of(node.outputs);

@@ -12,10 +12,10 @@ void attach_kernel(Node& node, std::shared_ptr<const Kernel> kernel) {
   node.attributes.set(std::string(kKernelAttribute), std::shared_ptr<const Payload>(std::move(kernel)));
 }
 
-const Kernel* kernel_of(const Node& node) {
+std::shared_ptr<const Kernel> kernel_of(const Node& node) {
   const Attribute* attribute = node.attributes.find(kKernelAttribute);
   const auto* payload = attribute ? std::get_if<std::shared_ptr<const Payload>>(&attribute->data) : nullptr;
-  return payload ? static_cast<const Kernel*>(payload->get()) : nullptr;
+  return payload ? std::static_pointer_cast<const Kernel>(*payload) : nullptr;
 }
 
 void absorb_input(Graph& graph, Node& node, int index) {

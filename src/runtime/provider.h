@@ -17,7 +17,7 @@ class Provider {
 
 void attach_kernel(Node& node, std::shared_ptr<const Kernel> kernel);
 /// Null if there is none.
-const Kernel* kernel_of(const Node& node);
+std::shared_ptr<const Kernel> kernel_of(const Node& node);
 
 /// Says that the node's kernel has packed a constant input. Only its type stays; its memory goes with its
 /// last user.

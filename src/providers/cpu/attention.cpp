@@ -14,7 +14,8 @@
 namespace tercel::cpu {
 namespace {
 
-constexpr int64_t kMostQueries = 60;
+constexpr int64_t kBlockQueries = 48;
+constexpr int64_t kMostQueries = kBlockQueries * 3 / 2;
 /// Multiply-adds that are worth another thread.
 constexpr double kLeastWork = 300'000;
 
@@ -33,7 +34,7 @@ class TiledAttention {
         leading_(output.shape().begin(), output.shape().end() - 2),
         matrices_(element_count(leading_)),
         queries_(query_.dim(-2)),
-        blocks_(ceil_div(queries_, kMostQueries)) {
+        blocks_(std::max<int64_t>((queries_ + kBlockQueries / 2) / kBlockQueries, 1)) {
     const auto scale = static_cast<float>(options.scale_for(query_.dim(-1)));
     scales_.assign(key_.dim(-2), options.softcap > 0 ? scale / options.softcap : scale);
   }
@@ -48,13 +49,25 @@ class TiledAttention {
     const ThreadScope threads(multiply_adds() < kLeastWork ? 1 : thread_count());
     parallel_tasks(matrices_ * blocks_, [&](int64_t task) {
       const int64_t block = task % blocks_;
-      attend(task / blocks_, queries_ * block / blocks_, queries_ * (block + 1) / blocks_, memo);
+      // Whole tiles, but for the last block, which takes what is left over.
+      attend(task / blocks_, block * kBlockQueries,
+             block + 1 < blocks_ ? (block + 1) * kBlockQueries : queries_, memo);
     });
   }
 
  private:
   float* matrix_of(const Tensor& tensor, int64_t matrix) const {
     return tensor.data<float>() + attention_matrix_offset(tensor, leading_, matrix);
+  }
+
+  /// Fetches the same share of an operand's rows that [begin, end) is of the queries.
+  void fetch(const Tensor& operand, int64_t matrix, int64_t begin, int64_t end) const {
+    if (operand.stride(-1) != 1 || operand.stride(-2) <= operand.dim(-1)) return;
+    const float* start = matrix_of(operand, matrix);
+    for (int64_t row = operand.dim(-2) * begin / queries_; row < operand.dim(-2) * end / queries_; ++row) {
+      for (int64_t i = 0; i < operand.dim(-1); i += kAlignment / sizeof(float))
+        __builtin_prefetch(start + row * operand.stride(-2) + i, 0, 2);
+    }
   }
 
   void attend(int64_t matrix, int64_t begin, int64_t end, const TaskMemo& memo) const {
@@ -82,6 +95,11 @@ class TiledAttention {
         for (int64_t p = 0; p < values.panel_count; ++p) values.pack_panel(p, value_view);
       }
 
+      // Each block fetches its share of the next head, whose rows are too short and far apart for the
+      // hardware to.
+      if (matrix + 1 < matrices_) {
+        for (const Tensor* operand : {&query_, &key_, &value_}) fetch(*operand, matrix + 1, begin, end);
+      }
       const int64_t pitch = (ceil_div(key_count, 16) | 1) * 16;
       const Pitched<float> scores = {
           static_cast<float*>(thread_scratch(count * pitch * sizeof(float), kCallerScratch)), pitch};

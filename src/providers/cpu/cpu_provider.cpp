@@ -24,10 +24,15 @@ constexpr LoweringRule kLeadingRules[] = {
 };
 // clang-format on
 
-/// Rules move and add nodes, so this takes a list of them first.
-void apply(const Lowering& lowering, std::span<const LoweringRule> rules, bool backwards) {
+/// Rules move and add nodes, so they go through a list of them that is taken first.
+std::vector<Node*> nodes_of(Graph& graph) {
   std::vector<Node*> nodes;
-  for (Node& node : lowering.graph.nodes()) nodes.push_back(&node);
+  for (Node& node : graph.nodes()) nodes.push_back(&node);
+  return nodes;
+}
+
+void apply(const Lowering& lowering, std::span<const LoweringRule> rules, bool backwards) {
+  std::vector<Node*> nodes = nodes_of(lowering.graph);
   if (backwards) std::reverse(nodes.begin(), nodes.end());
   for (Node* node : nodes) {
     if (node->outputs.empty() || kernel_of(*node) || node->op->context) continue;
@@ -50,6 +55,7 @@ class CpuProvider final : public Provider {
     WeightMemory memory;
     const Lowering lowering = {graph, options_, memory};
     apply(lowering, kLeadingRules, false);
+    for (Node* node : nodes_of(graph)) lower_conv_chain(lowering, *node);
     apply(lowering, std::array<LoweringRule, 1>{lower_elementwise}, true);
   }
 

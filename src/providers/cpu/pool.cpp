@@ -8,6 +8,7 @@
 #include "providers/cpu/isa.h"
 #include "providers/cpu/kernels/rows.h"
 #include "providers/cpu/rules.h"
+#include "providers/cpu/spatial_mean.h"
 #include "runtime/reference_step.h"
 
 namespace tercel::cpu {
@@ -89,6 +90,7 @@ class Pool final : public Kernel {
     const Shape order = is_global ? Shape{} : channels_last(given.rank());
     const Tensor& output = is_global ? context.output(0, DType::Float32, shape)
                                      : context.pitched_output(0, DType::Float32, shape, order);
+    if (is_global && given.dtype() == DType::Float32) return bind_spatial_mean(context, output);
     Pooling pooling = {channels_last_input(context),
                        output,
                        window.size() == 2 ? window[0] : WindowAxis{},

@@ -181,8 +181,10 @@ void sum_panels(const Rows& rows, int64_t row_stride, std::span<const PackedMatr
 }
 
 TaskMemo::TaskMemo() {
-  static std::atomic<uint64_t> loops = 0;
-  loop_ = loops.fetch_add(1, std::memory_order_relaxed) + 1;
+  // Each thread draws from its own range, as a shared counter would travel between cores.
+  static std::atomic<uint64_t> ranges = 0;
+  thread_local uint64_t loops = ++ranges << 40;
+  loop_ = ++loops;
 }
 
 bool TaskMemo::remembers(int64_t key) const {

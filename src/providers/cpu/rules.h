@@ -15,6 +15,8 @@ bool lower_concat(const Lowering& lowering, Node& node);
 bool lower_resize(const Lowering& lowering, Node& node);
 /// Tree ensembles, linear models and support vector machines.
 bool lower_predictor(const Lowering& lowering, Node& node);
+/// For a node that has its kernel: joins it to the convolutions that follow.
+bool lower_conv_chain(const Lowering& lowering, Node& node);
 /// Takes the node's elementwise producers too.
 bool lower_elementwise(const Lowering& lowering, Node& node);
 

@@ -4,6 +4,31 @@
 
 namespace tercel::cpu {
 
+namespace {
+
+/// Takes over the Mul of a squeeze-and-excite in front of a pointwise layer.
+int absorb_gate(const Lowering& lowering, Node& node, const ConvLayer& layer) {
+  Edge* gated = node.input(0);
+  Node* product = gated->producer;
+  if (!product || !product->is("Mul") || kernel_of(*product) || product->op->context || !gated->only_user() ||
+      gated->type.rank() != 4 || layer.groups != 1 || layer.taps() != 1 || layer.weights.dim(1) == 1 ||
+      layer.window.strides != Shape{1, 1} || layer.window.pads != Shape(4, 0)) {
+    return -1;
+  }
+  const Dims& shape = *gated->type.shape;
+  for (const int side : {0, 1}) {
+    Edge* image = product->input(side);
+    Edge* gate = product->input(1 - side);
+    if (image->type.shape != shape || gate->type.shape != Dims{shape[0], shape[1], 1, 1}) continue;
+    lowering.retire(*product, node);
+    Graph::set_input(node, 0, image);
+    return Lowering::add_input(node, gate, 3);
+  }
+  return -1;
+}
+
+}  // namespace
+
 MatrixView ConvLayer::matrix(int64_t group) const {
   const int64_t filters = weights.dim(0) / groups;
   const int64_t depth = weights.dim(1) * taps();
@@ -45,6 +70,7 @@ bool lower_conv(const Lowering& lowering, Node& node) {
   if (bias) layer.affine.bias = to_vector<float>(*bias);
   layer.affine.absorb(lowering, node, 1 - weights->rank(), weights->dim(0));
   layer.epilogue = Epilogue::absorb(lowering, node, 3);
+  layer.gate = absorb_gate(lowering, node, layer);
   for (const auto make : {make_depthwise_conv, make_winograd_conv, make_direct_conv}) {
     if (auto kernel = make(lowering, layer)) {
       attach_kernel(node, std::move(kernel));

@@ -16,6 +16,8 @@ struct ConvLayer {
   WindowAttributes window;
   ChannelAffine affine;
   Epilogue epilogue;
+  /// The input of the node that scales each channel of each image on the way in, or -1.
+  int gate = -1;
 
   int64_t taps() const { return element_count(weights.shape(), 2, weights.rank()); }
   /// The weights of one group as a matrix, with a column for each of its filters.

@@ -96,7 +96,7 @@ void ConvRows::copy_padded(size_t index, const std::byte* from, std::byte* to) c
   std::memset(to + length * to_stride, filler_, (extents_[index] - lead - length) * to_stride);
 }
 
-void ConvRows::gather(int64_t image, int64_t first_channel, int64_t pixel, std::byte* to) const {
+void ConvRows::gather(const std::byte* image, int64_t pixel, std::byte* to) const {
   int64_t position[kMaxRank];
   int64_t tap[kMaxRank] = {};
   int64_t kernel[kMaxRank];
@@ -116,21 +116,20 @@ void ConvRows::gather(int64_t image, int64_t first_channel, int64_t pixel, std::
       std::memset(to, filler_, channels_ * element_);
     } else if (is_planar_) {
       for (int64_t c = 0; c < channels_; ++c)
-        std::memcpy(to + c * element_, origin(image, first_channel + c) + offset, element_);
+        std::memcpy(to + c * element_, image + c * in_place_.channel_stride + offset, element_);
     } else {
-      std::memcpy(to, origin(image, first_channel) + offset, channels_ * element_);
+      std::memcpy(to, image + offset, channels_ * element_);
     }
     to += channels_ * element_;
   } while (next_index({tap, axes_.size()}, {kernel, axes_.size()}));
 }
 
-Stencil ConvRows::find(int64_t image, int64_t first_channel, int64_t begin, int64_t end,
-                       const std::byte** pointers) const {
+Stencil ConvRows::find(const void* image, int64_t begin, int64_t end, const std::byte** pointers) const {
   const WindowAxis& outer = axes_[0];
   const int64_t lines = (end - begin) / line_rows();
   const int64_t first = outer.source(begin / line_rows(), 0);
   const int64_t span = span_of(outer, lines);
-  const std::byte* source = origin(image, first_channel);
+  const auto* source = static_cast<const std::byte*>(image);
   const bool is_padded = pads_within_lines_ || first < 0 || first + span > outer.input;
   const Layout& layout = is_padded ? band_ : in_place_;
   const std::byte* start = source + first * in_place_.strides[0];
@@ -143,7 +142,7 @@ Stencil ConvRows::find(int64_t image, int64_t first_channel, int64_t begin, int6
         static_cast<std::byte*>(thread_scratch(std::min(band_bytes, gathered_bytes), kSourceScratch));
     if (gathered_bytes < band_bytes) {
       for (int64_t pixel = begin; pixel < end; ++pixel, copy += depth * element_) {
-        gather(image, first_channel, pixel, copy);
+        gather(source, pixel, copy);
         *pointers++ = copy;
       }
       return contiguous(depth);

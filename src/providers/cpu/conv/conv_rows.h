@@ -26,9 +26,14 @@ class ConvRows {
 
   /// `begin` and `end` are multiples of line_rows(). Uses kSourceScratch.
   Stencil find(int64_t image, int64_t first_channel, int64_t begin, int64_t end,
-               const std::byte** pointers) const;
+               const std::byte** pointers) const {
+    return find(origin(image, first_channel), begin, end, pointers);
+  }
+  /// The same for an image of the input's layout whose first element is at `image`.
+  Stencil find(const void* image, int64_t begin, int64_t end, const std::byte** pointers) const;
   /// Copies the row of one output pixel.
-  void gather(int64_t image, int64_t first_channel, int64_t pixel, std::byte* to) const;
+  void gather(const std::byte* image, int64_t pixel, std::byte* to) const;
+  const std::byte* origin(int64_t image, int64_t first_channel) const;
 
  private:
   /// Strides and offsets are in bytes.
@@ -42,7 +47,6 @@ class ConvRows {
   };
 
   void find_offsets(Layout& layout) const;
-  const std::byte* origin(int64_t image, int64_t first_channel) const;
   /// Copies and pads what lies within one index of the axis before `axis`.
   void copy_padded(size_t axis, const std::byte* from, std::byte* to) const;
 

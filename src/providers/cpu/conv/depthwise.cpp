@@ -2,25 +2,155 @@
 #include "providers/cpu/kernels/depthwise.h"
 
 #include "core/parallel.h"
-#include "providers/cpu/conv/conv.h"
-#include "providers/cpu/isa.h"
+#include "providers/cpu/conv/chain.h"
 #include "providers/cpu/kernels/elementwise.h"
+#include "providers/cpu/product.h"
 
 namespace tercel::cpu {
 namespace {
 
 /// Multiply-adds that are worth another thread.
 constexpr int64_t kGrain = 40'000;
-/// A longer line is cut into pieces; a multiple of both strip widths.
-constexpr int64_t kLongestPiece = 224;
+constexpr int64_t kLineFloats = kAlignment / sizeof(float);
 
-class DepthwiseConv final : public Kernel {
+struct Range {
+  int64_t begin, end;
+};
+
+/// A depthwise convolution on actual sizes. It works down narrow columns of the image, so that the lines
+/// which neighbouring outputs share are still in the first-level cache.
+class Sweep {
+ public:
+  Sweep(const Tensor& weights, const Tensor& input, const Window& window)
+      : weights_(weights),
+        down_(window.size() == 2 ? window[0] : WindowAxis{}),
+        across_(window.back()),
+        channels_(input.dim(1)),
+        line_stride_(input.rank() == 4 ? input.stride(2) : 0),
+        pitch_(input.stride(-1)),
+        // Whichever wastes less of the last strip.
+        strip_(round_up(across_.output, 7) < round_up(across_.output, 8) ? 7 : 8) {
+    constexpr int64_t kCachedFloats = 8000;
+    const int64_t floats = kCachedFloats / ((down_.kernel + down_.stride) * across_.stride + 1);
+    const int64_t slices = ceil_div(channels_, std::max<int64_t>(floats / strip_, 64));
+    slice_ = round_up(ceil_div(channels_, slices), kLineFloats);
+    column_ = std::max<int64_t>(floats / strip_ / slice_, 1) * strip_;
+  }
+
+  /// Line y of the output starts at row `first_row + y * width`.
+  void convolve(const float* image, Range lines, Range pixels, Range channels, const Finish& finish,
+                int64_t first_row) const {
+    const bool has_operands = finish.before.data || finish.after.data;
+    DepthwiseLine line = {.line_step = down_.dilation * line_stride_,
+                          .input_pitch = pitch_,
+                          .input_width = across_.input,
+                          .weight_pitch = weights_.dim(1),
+                          .kernel = across_.kernel,
+                          .stride = across_.stride,
+                          .dilation = across_.dilation,
+                          .pad = across_.pad_begin,
+                          .strip = strip_,
+                          .activation = has_operands ? Activation{} : finish.activation};
+    const auto convolve_line = kernels<DepthwiseKernels>().convolve_line;
+    for (int64_t c = channels.begin; c < channels.end; c += line.channels) {
+      line.channels = channels.end - c < slice_ + kLineFloats ? channels.end - c : slice_;
+      line.bias = weights_.data<float>() + c;
+      for (int64_t x = pixels.begin; x < pixels.end; x += column_) {
+        for (int64_t y = lines.begin; y < lines.end; ++y) {
+          const int64_t top = down_.source(y, 0);
+          const WindowAxis::Range taps = top >= 0 && top + down_.extent() <= down_.input
+                                             ? WindowAxis::Range{0, down_.kernel}
+                                             : down_.taps_inside(y);
+          line.input = image + down_.source(y, taps.begin) * line_stride_ + c;
+          line.line_count = taps.size();
+          line.weights = line.bias + (1 + taps.begin * across_.kernel) * line.weight_pitch;
+          line.output = {finish.output.at(first_row + y * across_.output, c), finish.output.pitch};
+          convolve_line(line, x, std::min(x + column_, pixels.end));
+        }
+      }
+    }
+    for (int64_t y = lines.begin; y < lines.end && has_operands; ++y) {
+      const int64_t row = first_row + y * across_.output + pixels.begin;
+      kernels<ElementwiseKernels>().finish_rows({finish.output.at(row), finish.output.pitch},
+                                                pixels.end - pixels.begin, channels_, finish, row);
+    }
+  }
+
+  void convolve_lines(const float* image, Range lines, const Finish& finish, int64_t first_row) const {
+    convolve(image, lines, {0, across_.output}, {0, channels_}, finish, first_row);
+  }
+
+  /// Shares the work out as the products before and after it do.
+  void run(const Tensor& input, const Finish& finish) const {
+    const int64_t images = input.dim(0);
+    const int64_t pixels = down_.output * across_.output;
+    const int64_t taps = down_.kernel * across_.kernel;
+    const auto image = [&](int64_t index) { return input.data<float>() + index * input.stride(0); };
+    if (images * pixels < kFewestRowsPerThread * thread_count() && !finish.before.data &&
+        !finish.after.data) {
+      const int64_t groups = std::max<int64_t>(channels_ / kLineFloats, 1);
+      parallel_for(
+          groups, ceil_div(kGrain, images * pixels * taps * kLineFloats), [&](int64_t begin, int64_t end) {
+            const Range channels = {begin * kLineFloats, end == groups ? channels_ : end * kLineFloats};
+            for (int64_t i = 0; i < images; ++i)
+              convolve(image(i), {0, down_.output}, {0, across_.output}, channels, finish, i * pixels);
+          });
+    } else if (images * down_.output < thread_count()) {
+      parallel_for(ceil_div(across_.output, strip_), ceil_div(kGrain, strip_ * channels_ * taps),
+                   [&](int64_t begin, int64_t end) {
+                     const Range part = {begin * strip_, std::min(end * strip_, across_.output)};
+                     for (int64_t i = 0; i < images; ++i)
+                       convolve(image(i), {0, down_.output}, part, {0, channels_}, finish, i * pixels);
+                   });
+    } else {
+      parallel_for(images * down_.output, ceil_div(kGrain, across_.output * channels_ * taps),
+                   [&](int64_t begin, int64_t end) {
+                     for (int64_t i = begin / down_.output; i * down_.output < end; ++i) {
+                       const Range lines = {std::max<int64_t>(begin - i * down_.output, 0),
+                                            std::min(end - i * down_.output, down_.output)};
+                       fetch_borders(image(i), lines);
+                       // Short sweeps keep the reads near enough in order for the hardware to fetch ahead.
+                       constexpr int64_t kSweepLines = 14;
+                       for (int64_t y = lines.begin; y < lines.end; y += kSweepLines) {
+                         convolve_lines(image(i), {y, std::min(y + kSweepLines, lines.end)}, finish,
+                                        i * pixels);
+                       }
+                     }
+                   });
+    }
+  }
+
+ private:
+  /// The lines beyond a thread's share are in another core's cache, and slow to come one by one.
+  void fetch_borders(const float* image, Range lines) const {
+    const auto fetch = [&](int64_t begin, int64_t end) {
+      for (int64_t y = std::max<int64_t>(begin, 0); y < std::min(end, down_.input); ++y) {
+        for (int64_t x = 0; x < across_.input; ++x) {
+          for (int64_t c = 0; c < channels_; c += kLineFloats)
+            __builtin_prefetch(image + y * line_stride_ + x * pitch_ + c, 0, 2);
+        }
+      }
+    };
+    if (down_.dilation > 1) return;
+    fetch(down_.source(lines.begin, 0), lines.begin * down_.stride);
+    fetch(lines.end * down_.stride, down_.source(lines.end - 1, down_.kernel));
+  }
+
+  const Tensor& weights_;
+  WindowAxis down_, across_;
+  int64_t channels_, line_stride_, pitch_, strip_;
+  /// The channels and pixels of one column.
+  int64_t slice_, column_;
+};
+
+class DepthwiseConv final : public ChainableConv {
  public:
   DepthwiseConv(const Lowering& lowering, const ConvLayer& layer)
-      : epilogue_(layer.epilogue), label_(format("Conv {} depthwise", layer.describe_window())) {
+      : ChainableConv(layer.epilogue, format("Conv {} depthwise", layer.describe_window())) {
     const int64_t taps = layer.taps();
+    // Rows are an odd number of cache lines apart, so that the taps of a channel do not share a cache set.
     weights_ = lowering.memory.allocate(DType::Float32,
-                                        {taps + 1, round_up(layer.groups, kAlignment / sizeof(float))});
+                                        {taps + 1, (ceil_div(layer.groups, kLineFloats) | 1) * kLineFloats});
     float* packed = weights_.data<float>();
     std::fill_n(packed, weights_.size(), 0.0F);
     const Tensor source = layer.weights.dense();
@@ -34,60 +164,24 @@ class DepthwiseConv final : public Kernel {
   }
 
   Work bind(BindContext& context) const override {
-    const BoundConv conv(context, epilogue_, label_, false);
+    const BoundConv conv(context, epilogue, label, false);
     if (conv.is_empty()) return {};
-    const Tensor& input = channels_last_input(context);
-    return [this, &input, epilogue = conv.epilogue,
-            down = conv.window.size() == 2 ? conv.window[0] : WindowAxis{}, across = conv.window.back()] {
-      epilogue.run([&](const Finish& finish) { run(input, down, across, finish); });
+    const Tensor& input = readable_input(context);
+    return [&input, steps = conv.epilogue, sweep = Sweep(weights_, input, conv.window)] {
+      steps.run([&](const Finish& finish) { sweep.run(input, finish); });
+    };
+  }
+
+  Lines bind_lines(const Tensor& input, const Window& window) const override {
+    return [sweep = Sweep(weights_, input, window)](const float* image, int64_t begin, int64_t end,
+                                                    const Finish& finish, int64_t first_row) {
+      sweep.convolve_lines(image, {begin, end}, finish, first_row);
     };
   }
 
  private:
-  void run(const Tensor& input, const WindowAxis& down, const WindowAxis& across,
-           const Finish& finish) const {
-    const bool has_operands = finish.before.data || finish.after.data;
-    const int64_t channels = input.dim(1);
-    const int64_t line_stride = input.rank() == 4 ? input.stride(2) : 0;
-    const int64_t pieces = ceil_div(across.output, kLongestPiece);
-    const int64_t piece_work =
-        std::min(across.output, kLongestPiece) * channels * down.kernel * across.kernel;
-    parallel_for(
-        input.dim(0) * down.output * pieces, ceil_div(kGrain, piece_work), [&](int64_t begin, int64_t end) {
-          DepthwiseLine line = {.line_step = down.dilation * line_stride,
-                                .input_pitch = input.stride(-1),
-                                .input_width = across.input,
-                                .weight_pitch = weights_.dim(1),
-                                .bias = weights_.data<float>(),
-                                .channels = channels,
-                                .kernel = across.kernel,
-                                .stride = across.stride,
-                                .dilation = across.dilation,
-                                .pad = across.pad_begin,
-                                .activation = has_operands ? Activation{} : finish.activation};
-          for (int64_t index = begin; index < end; ++index) {
-            const int64_t row = index / pieces;
-            const int64_t y = row % down.output;
-            const WindowAxis::Range taps = down.taps_inside(y);
-            line.input = input.data<float>() + row / down.output * input.stride(0) +
-                         down.source(y, taps.begin) * line_stride;
-            line.line_count = taps.size();
-            line.weights = line.bias + (1 + taps.begin * across.kernel) * line.weight_pitch;
-            line.output = {finish.output.at(row * across.output), finish.output.pitch};
-            const int64_t first = index % pieces * kLongestPiece;
-            const int64_t count = std::min(kLongestPiece, across.output - first);
-            kernels<DepthwiseKernels>().convolve_line(line, first, first + count);
-            if (!has_operands) continue;
-            kernels<ElementwiseKernels>().finish_rows({line.output.at(first), line.output.pitch}, count,
-                                                      channels, finish, row * across.output + first);
-          }
-        });
-  }
-
   /// The bias, then a row for each tap.
   Tensor weights_;
-  Epilogue epilogue_;
-  std::string label_;
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 // Convolution as a product of stencil rows with the weights.
-#include "providers/cpu/conv/conv.h"
+#include "core/parallel.h"
+#include "providers/cpu/conv/chain.h"
 #include "providers/cpu/conv/conv_rows.h"
+#include "providers/cpu/kernels/elementwise.h"
 #include "providers/cpu/product.h"
 
 namespace tercel::cpu {
@@ -9,10 +11,10 @@ namespace {
 /// With so few channels, a planar picture is read as it is instead of being transposed first.
 constexpr int64_t kMostPlanarChannels = 4;
 
-class DirectConv final : public Kernel {
+class DirectConv final : public ChainableConv {
  public:
   DirectConv(const Lowering& lowering, const ConvLayer& layer)
-      : channels_(layer.weights.dim(1)), epilogue_(layer.epilogue) {
+      : ChainableConv(layer.epilogue, {}), channels_(layer.weights.dim(1)), gate_(layer.gate) {
     for (int64_t group = 0; group < layer.groups; ++group) {
       const MatrixView view = layer.matrix(group);
       const auto part = [&](const float* values) { return values ? values + group * view.columns : nullptr; };
@@ -21,17 +23,37 @@ class DirectConv final : public Kernel {
       groups_.push_back(pack_weights(view, part(layer.affine.factors_or_null()),
                                      part(layer.affine.bias_or_null()), arithmetic, lowering.memory));
     }
-    label_ = format("Conv {}{}{}", layer.describe_window(), layer.groups > 1 ? " grouped" : "",
-                    suffix_of(groups_[0].arithmetic));
+    label = format("Conv {}{}{}", layer.describe_window(), layer.groups > 1 ? " grouped" : "",
+                   suffix_of(groups_[0].arithmetic));
   }
 
-  Work bind(BindContext& context) const override {
-    const BoundConv conv(context, epilogue_, label_, true);
-    if (conv.is_empty()) return {};
+  const Tensor& readable_input(BindContext& context) const override {
     const Tensor& given = context.input(0);
     const bool reads_planes = given.dim(1) <= kMostPlanarChannels && given.rank() > 3 && given.dim(-2) > 1 &&
                               given.stride(-1) == 1 && groups_[0].arithmetic == Arithmetic::Plain;
-    const Tensor& input = reads_planes ? given : channels_last_input(context);
+    return reads_planes ? given : channels_last_input(context);
+  }
+
+  bool can_chain() const override { return groups_.size() == 1 && gate_ < 0; }
+
+  Lines bind_lines(const Tensor& input, const Window& window) const override {
+    return [this, rows = ConvRows(input, window, channels_), width = window[1].output](
+               const float* image, int64_t begin, int64_t end, const Finish& finish, int64_t first_row) {
+      if (width == 0) return;
+      Product(1, (end - begin) * width, groups_[0], rows.line_rows())
+          .run([&](int64_t) { return Product::Item{groups_.data(), first_row + begin * width, 0}; },
+               [&](int64_t, int64_t first, int64_t last, const std::byte** pointers) {
+                 return rows.find(image, begin * width + first, begin * width + last, pointers);
+               },
+               finish);
+    };
+  }
+
+  Work bind(BindContext& context) const override {
+    const BoundConv conv(context, epilogue, label, true);
+    if (conv.is_empty()) return {};
+    if (gate_ >= 0) return bind_gated(context, conv);
+    const Tensor& input = readable_input(context);
     const bool is_pointwise = std::all_of(conv.window.begin(), conv.window.end(), [](const WindowAxis& axis) {
       return axis.kernel == 1 && axis.stride == 1 && axis.output == axis.input;
     });
@@ -41,10 +63,10 @@ class DirectConv final : public Kernel {
 
  private:
   /// The whole batch is one matrix.
-  Work bind_pointwise(const Tensor& input, int64_t pitch, const BoundEpilogue& epilogue) const {
+  Work bind_pointwise(const Tensor& input, int64_t pitch, const BoundEpilogue& steps) const {
     return
         [=, this, &input, product = Product(std::ssize(groups_), input.size() / input.dim(1), groups_[0])] {
-          epilogue.run([&](const Finish& finish) {
+          steps.run([&](const Finish& finish) {
             product.run(
                 [&](int64_t group) { return Product::Item{&groups_[group], 0, group * groups_[0].columns}; },
                 [&](int64_t group, int64_t begin, int64_t end, const std::byte** pointers) {
@@ -57,13 +79,40 @@ class DirectConv final : public Kernel {
         };
   }
 
+  /// Each block of rows is scaled into the thread's own memory just before its products.
+  Work bind_gated(BindContext& context, const BoundConv& conv) const {
+    const Tensor& input = pitched_input(context, 0, conv.order);
+    const int64_t pixels = input.dim(2) * input.dim(3);
+    return [this, &input, &gate = context.dense_input(gate_), pixels, pitch = *row_pitch(input, conv.order),
+            steps = conv.epilogue, product = Product(1, input.dim(0) * pixels, groups_[0])] {
+      const auto scale_rows = [&](int64_t, int64_t begin, int64_t end, const std::byte** pointers) {
+        const int64_t aligned = round_up(channels_, kAlignment / sizeof(float));
+        const Pitched<float> scaled = {
+            static_cast<float*>(thread_scratch((end - begin) * aligned * sizeof(float), kSourceScratch)),
+            aligned};
+        for (int64_t row = begin, count = 0; row < end; row += count) {
+          count = std::min(end - row, pixels - row % pixels);
+          kernels<ElementwiseKernels>().apply(Operation::Multiply, {},
+                                              {input.data<float>() + row * pitch, pitch},
+                                              {gate.data<float>() + row / pixels * channels_, 0},
+                                              {scaled.at(row - begin), aligned}, count, channels_);
+        }
+        point_at_rows(scaled.data, aligned, end - begin, pointers);
+        return contiguous(channels_);
+      };
+      steps.run([&](const Finish& finish) {
+        product.run([&](int64_t) { return Product::Item{groups_.data(), 0, 0}; }, scale_rows, finish);
+      });
+    };
+  }
+
   Work bind_stencil(const Tensor& input, const BoundConv& conv) const {
     ConvRows rows(input, conv.window, channels_);
     const int64_t groups = std::ssize(groups_);
     const Product product(input.dim(0) * groups, rows.count(), groups_[0], rows.line_rows(),
                           rows.least_block());
-    return [=, this, epilogue = conv.epilogue, rows = std::move(rows)] {
-      epilogue.run([&](const Finish& finish) {
+    return [=, this, steps = conv.epilogue, rows = std::move(rows)] {
+      steps.run([&](const Finish& finish) {
         product.run(
             [&](int64_t item) {
               return Product::Item{&groups_[item % groups], item / groups * rows.count(),
@@ -78,9 +127,8 @@ class DirectConv final : public Kernel {
   }
 
   int64_t channels_;
-  Epilogue epilogue_;
+  int gate_;
   std::vector<PackedMatrix> groups_;
-  std::string label_;
 };
 
 }  // namespace

@@ -282,7 +282,7 @@ class WinogradConv final : public Kernel {
         for (int y = 0; y < tile.height; ++y) {
           const int64_t row = tile.row + y * tile.line_rows;
           for (int x = 0; x < tile.width; ++x) {
-            source.gather(row / source.count(), 0, row % source.count() + x,
+            source.gather(source.origin(row / source.count(), 0), row % source.count() + x,
                           gathered + x * weights.depth * sizeof(float));
           }
           for (int64_t panel = 0; panel < weights.panel_count; ++panel) {

@@ -74,9 +74,8 @@ template <int kKernel, int kStride>
 bool try_geometry(const DepthwiseLine& line, int64_t begin, int64_t end) {
   if (line.kernel != kKernel || line.stride != kStride || line.dilation != 1 || line.channels < kLanes)
     return false;
-  // Whichever strip wastes less of the last one.
-  const bool narrow = (end - begin + 6) / 7 * 7 < (end - begin + 7) / 8 * 8;
-  (narrow ? convolve_strips<kKernel, kStride, 7> : convolve_strips<kKernel, kStride, 8>)(line, begin, end);
+  (line.strip == 7 ? convolve_strips<kKernel, kStride, 7> : convolve_strips<kKernel, kStride, 8>)(line, begin,
+                                                                                                  end);
   return true;
 }
 

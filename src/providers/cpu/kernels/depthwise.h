@@ -19,6 +19,8 @@ struct DepthwiseLine {
   int64_t channels;
   // Along the line.
   int64_t kernel, stride, dilation, pad;
+  /// How many pixels to compute at once: 7 or 8.
+  int64_t strip;
   /// Pixel 0 of the output line.
   Pitched<float> output;
   Activation activation;

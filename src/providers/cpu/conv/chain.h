@@ -1,0 +1,27 @@
+// Convolutions that run together, a band of lines at a time, so that what passes between them stays in the
+// cache.
+#pragma once
+
+#include "providers/cpu/conv/conv.h"
+
+namespace tercel::cpu {
+
+class ChainableConv : public Kernel {
+ public:
+  ChainableConv(const Epilogue& epilogue, std::string label) : epilogue(epilogue), label(std::move(label)) {}
+
+  /// Computes the output lines [begin, end) of one image, on this thread. `image` points at input line 0,
+  /// though only the lines in reach need be there. Output line y starts at row `first_row + y * width`.
+  using Lines = std::function<void(const float* image, int64_t begin, int64_t end, const Finish& finish,
+                                   int64_t first_row)>;
+  virtual bool can_chain() const { return true; }
+  /// For a 2-D layer. Only the layout of `input` is used; it must stay.
+  virtual Lines bind_lines(const Tensor& input, const Window& window) const = 0;
+  /// Input 0 in a layout that the layer can read.
+  virtual const Tensor& readable_input(BindContext& context) const { return channels_last_input(context); }
+
+  Epilogue epilogue;
+  std::string label;
+};
+
+}  // namespace tercel::cpu
