@@ -24,13 +24,8 @@ void spread(Shape& offsets, int64_t count, int64_t step) {
 
 }  // namespace
 
-ConvRows::ConvRows(const Tensor& input, const Window& window, int64_t channels, uint8_t filler,
-                   bool by_channel)
-    : input_(input),
-      channels_(channels),
-      element_(size_of(input.dtype())),
-      filler_(filler),
-      by_channel_(by_channel) {
+ConvRows::ConvRows(const Tensor& input, const Window& window, int64_t channels, uint8_t filler)
+    : input_(input), channels_(channels), element_(size_of(input.dtype())), filler_(filler) {
   for (size_t i = 0; i < window.size(); ++i) {
     const WindowAxis& axis = window[i];
     const bool is_trivial = axis.input == 1 && axis.kernel == 1 && axis.output == 1 && axis.pad_begin == 0;
@@ -60,18 +55,16 @@ void ConvRows::find_offsets(Layout& layout) const {
   for (size_t i = 1; i < axes_.size(); ++i)
     spread(layout.line, axes_[i].output, axes_[i].stride * layout.strides[i]);
   // Inner taps that follow on from each other make one run.
-  const bool channels_run = !by_channel_ && !is_planar_;
-  layout.run_length = channels_run ? channels_ : 1;
+  layout.run_length = is_planar_ ? 1 : channels_;
   size_t outer = axes_.size();
-  for (; (channels_run || by_channel_) && outer > 0; --outer) {
+  for (; !is_planar_ && outer > 0; --outer) {
     const WindowAxis& axis = axes_[outer - 1];
     if (axis.kernel > 1 && axis.dilation * layout.strides[outer - 1] != layout.run_length * element_) break;
     layout.run_length *= axis.kernel;
   }
-  if (by_channel_) spread(layout.runs, channels_, layout.channel_stride);
   for (size_t i = 0; i < outer; ++i)
     spread(layout.runs, axes_[i].kernel, axes_[i].dilation * layout.strides[i]);
-  if (!by_channel_ && is_planar_) spread(layout.runs, channels_, layout.channel_stride);
+  if (is_planar_) spread(layout.runs, channels_, layout.channel_stride);
 }
 
 int64_t ConvRows::least_block() const {
@@ -107,10 +100,9 @@ void ConvRows::gather(const std::byte* image, int64_t pixel, std::byte* to) cons
   int64_t position[kMaxRank];
   int64_t tap[kMaxRank] = {};
   int64_t kernel[kMaxRank];
-  int64_t taps = 1;
   for (size_t i = axes_.size(); i-- > 0; pixel /= axes_[i].output) {
     position[i] = pixel % axes_[i].output;
-    taps *= kernel[i] = axes_[i].kernel;
+    kernel[i] = axes_[i].kernel;
   }
   do {
     int64_t offset = 0;
@@ -120,17 +112,15 @@ void ConvRows::gather(const std::byte* image, int64_t pixel, std::byte* to) cons
       inside &= source >= 0 && source < axes_[i].input;
       offset += source * in_place_.strides[i];
     }
-    if (by_channel_ || is_planar_) {
-      for (int64_t c = 0; c < channels_; ++c) {
-        std::byte* place = to + c * (by_channel_ ? taps : 1) * element_;
-        inside ? std::memcpy(place, image + c * in_place_.channel_stride + offset, element_)
-               : std::memset(place, filler_, element_);
-      }
+    if (!inside) {
+      std::memset(to, filler_, channels_ * element_);
+    } else if (is_planar_) {
+      for (int64_t c = 0; c < channels_; ++c)
+        std::memcpy(to + c * element_, image + c * in_place_.channel_stride + offset, element_);
     } else {
-      inside ? std::memcpy(to, image + offset, channels_ * element_)
-             : std::memset(to, filler_, channels_ * element_);
+      std::memcpy(to, image + offset, channels_ * element_);
     }
-    to += (by_channel_ ? 1 : channels_) * element_;
+    to += channels_ * element_;
   } while (next_index({tap, axes_.size()}, {kernel, axes_.size()}));
 }
 

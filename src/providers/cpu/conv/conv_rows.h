@@ -6,8 +6,7 @@
 namespace tercel::cpu {
 
 /// Presents a convolution's input to the dot kernel: a row for each output pixel, ordered by tap, then
-/// channel, or
-/// with `by_channel` the other way round, which makes runs along the lines of a planar picture.
+/// channel.
 ///
 /// Rows are stencils on the input itself where no padding is in reach, else on a padded copy of the band of
 /// lines that they touch. Only where that band would be the larger (wide dilation or padding) is each row
@@ -16,8 +15,7 @@ class ConvRows {
  public:
   /// `input` is channels last, or has neighbouring elements along its last axis. `channels` are those of one
   /// group. Padding is filled with the byte `filler`. The tensor is read when find() is called.
-  ConvRows(const Tensor& input, const Window& window, int64_t channels, uint8_t filler = 0,
-           bool by_channel = false);
+  ConvRows(const Tensor& input, const Window& window, int64_t channels, uint8_t filler = 0);
 
   /// Output pixels in an image.
   int64_t count() const { return line_rows() * axes_[0].output; }
@@ -57,7 +55,6 @@ class ConvRows {
   int64_t channels_;
   int64_t element_;
   uint8_t filler_;
-  bool by_channel_;
   bool is_planar_;
   bool pads_within_lines_ = false;
   Layout in_place_, band_;

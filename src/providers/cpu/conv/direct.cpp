@@ -16,13 +16,10 @@ class DirectConv final : public ChainableConv {
   DirectConv(const Lowering& lowering, const ConvLayer& layer)
       : ChainableConv(layer.epilogue, {}), channels_(layer.weights.dim(1)), gate_(layer.gate) {
     for (int64_t group = 0; group < layer.groups; ++group) {
-      MatrixView view = layer.matrix(group);
+      const MatrixView view = layer.matrix(group);
       const auto part = [&](const float* values) { return values ? values + group * view.columns : nullptr; };
       const Arithmetic arithmetic =
           best_arithmetic(view.depth, view.columns, lowering.options.fast_precision);
-      takes_picture_ = channels_ * layer.groups <= kMostPlanarChannels && layer.weights.rank() > 3 &&
-                       arithmetic == Arithmetic::Plain;
-      if (takes_picture_) view.taps = 1;
       groups_.push_back(pack_weights(view, part(layer.affine.factors_or_null()),
                                      part(layer.affine.bias_or_null()), arithmetic, lowering.memory));
     }
@@ -32,14 +29,15 @@ class DirectConv final : public ChainableConv {
 
   const Tensor& readable_input(BindContext& context) const override {
     const Tensor& given = context.input(0);
-    return takes_picture_ && given.dim(-2) > 1 && given.stride(-1) == 1 ? given
-                                                                        : channels_last_input(context);
+    const bool reads_planes = given.dim(1) <= kMostPlanarChannels && given.rank() > 3 && given.dim(-2) > 1 &&
+                              given.stride(-1) == 1 && groups_[0].arithmetic == Arithmetic::Plain;
+    return reads_planes ? given : channels_last_input(context);
   }
 
   bool can_chain() const override { return groups_.size() == 1 && gate_ < 0; }
 
   Lines bind_lines(const Tensor& input, const Window& window) const override {
-    return [this, rows = ConvRows(input, window, channels_, 0, takes_picture_), width = window[1].output](
+    return [this, rows = ConvRows(input, window, channels_), width = window[1].output](
                const float* image, int64_t begin, int64_t end, const Finish& finish, int64_t first_row) {
       if (width == 0) return;
       Product(1, (end - begin) * width, groups_[0], rows.line_rows())
@@ -109,7 +107,7 @@ class DirectConv final : public ChainableConv {
   }
 
   Work bind_stencil(const Tensor& input, const BoundConv& conv) const {
-    ConvRows rows(input, conv.window, channels_, 0, takes_picture_);
+    ConvRows rows(input, conv.window, channels_);
     const int64_t groups = std::ssize(groups_);
     const Product product(input.dim(0) * groups, rows.count(), groups_[0], rows.line_rows(),
                           rows.least_block());
@@ -130,7 +128,6 @@ class DirectConv final : public ChainableConv {
 
   int64_t channels_;
   int gate_;
-  bool takes_picture_ = false;
   std::vector<PackedMatrix> groups_;
 };
 
