@@ -82,6 +82,13 @@ def test_exports():
     ]
 
 
+def test_installs_apart_from_the_systems_libraries(tmp_path):
+    build = TERCEL.parents[1]
+    subprocess.check_output(["cmake", "--install", build, "--component", "onnxruntime", "--prefix", tmp_path])
+    (installed,) = tmp_path.glob("lib*/tercel-onnxruntime/libonnxruntime.so")
+    assert Library(installed).plain("GetBuildInfoString", result=c_char_p).startswith(b"Tercel")
+
+
 def test_an_entry_that_is_not_served_says_so(library):
     assert all(library.table[: len(NAMES) + 50])
     for name in ("CreateLoraAdapter", "AddInitializer", "SessionOptionsAppendExecutionProvider_CUDA_V2"):
