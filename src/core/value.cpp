@@ -15,12 +15,21 @@ Value Value::sequence(std::vector<Value> items) {
   return value;
 }
 
+// A map holds its keys as its one item and its values as its tensor. Given a matrix of values, this makes a
+// sequence with a map for each row, all of which share the keys and the matrix.
 Value Value::map(const Tensor& keys, const Tensor& values) {
-  TERCEL_CHECK(keys.rank() == 1 && keys.shape() == values.shape(), "a map cannot pair keys {} with values {}",
-               keys, values);
-  Value value = sequence({keys, values});
-  value.kind_ = Kind::Map;
-  return value;
+  TERCEL_CHECK(
+      keys.rank() == 1 && (values.rank() == 1 || values.rank() == 2) && values.dim(-1) == keys.size(),
+      "a map cannot pair keys {} with values {}", keys, values);
+  const Tensor kept = values.owner() && values.is_dense() ? values : values.clone();
+  const auto shared_keys = sequence({keys}).items_;
+  std::vector<Value> maps(values.rank() == 1 ? 1 : values.dim(0));
+  for (int64_t row = 0; row < std::ssize(maps); ++row) {
+    maps[row].kind_ = Kind::Map;
+    maps[row].items_ = shared_keys;
+    maps[row].tensor_ = kept.view(keys.shape(), {1}, row * keys.size());
+  }
+  return values.rank() == 1 ? std::move(maps[0]) : sequence(std::move(maps));
 }
 
 const std::vector<Value>& Value::items() const {
@@ -35,7 +44,7 @@ const Tensor& Value::keys() const {
 
 const Tensor& Value::values() const {
   if (kind_ != Kind::Map) wrong_kind(Kind::Map);
-  return (*items_)[1].tensor_;
+  return tensor_;
 }
 
 void Value::wrong_kind(Kind wanted) const {

@@ -54,7 +54,9 @@ Value unshared(const Value& value) {
     const Tensor& tensor = value.tensor();
     return tensor.owner().use_count() == 1 && tensor.is_dense() ? tensor : tensor.clone();
   }
-  if (value.kind() != Value::Kind::Sequence) return value;
+  // Maps are immutable, so they and sequences of them may be shared.
+  if (value.kind() != Value::Kind::Sequence || value.items().empty()) return value;
+  if (value.items()[0].kind() == Value::Kind::Map) return value;
   std::vector<Value> items;
   items.reserve(value.items().size());
   for (const Value& item : value.items()) items.push_back(unshared(item));

@@ -135,26 +135,29 @@ nb::object to_list(const Tensor& tensor) { return checked(PyArray_ToList(as_arra
 /// Makes dicts. The rows of a classifier's output have one set of keys, which is converted once.
 class MapWriter {
  public:
-  nb::dict operator()(const Value& map) {
+  nb::object operator()(const Value& map) {
     const Tensor& keys = map.keys();
     if (!key_objects_ || keys.raw() != keys_->raw() || keys.size() != keys_->size()) {
       key_objects_ = to_list(keys);
       keys_ = &keys;
+      blank_ = nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type)).attr("fromkeys")(key_objects_);
     }
-    const bool floats = map.values().dtype() == DType::Float32;
-    const nb::object others = floats ? nb::object() : to_list(map.values());
-    nb::dict result;
+    const Tensor& values = map.values();
+    const float* floats = values.dtype() == DType::Float32 ? values.data<float>() : nullptr;
+    const nb::object others = floats ? nb::object() : to_list(values);
+    nb::object result = checked(PyDict_Copy(blank_.ptr()));  // Faster than growing a new one.
     for (int64_t i = 0; i < keys.size(); ++i) {
-      const nb::object value = floats ? nb::float_(static_cast<double>(map.values().data<float>()[i]))
-                                      : nb::borrow(PyList_GET_ITEM(others.ptr(), i));
-      result[nb::handle(PyList_GET_ITEM(key_objects_.ptr(), i))] = value;
+      const nb::object value =
+          floats ? checked(PyFloat_FromDouble(floats[i])) : nb::borrow(PyList_GET_ITEM(others.ptr(), i));
+      if (PyDict_SetItem(result.ptr(), PyList_GET_ITEM(key_objects_.ptr(), i), value.ptr()) < 0)
+        throw nb::python_error();
     }
     return result;
   }
 
  private:
   const Tensor* keys_ = nullptr;
-  nb::object key_objects_;
+  nb::object key_objects_, blank_;
 };
 
 nb::list list_of_sequence(const Value& sequence) {

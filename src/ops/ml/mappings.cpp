@@ -213,15 +213,10 @@ void infer_zip_map(InferContext& context) {
   context.output() = Type::holding(Type::Kind::Sequence, map);
 }
 
-/// All of the maps share one tensor of keys and one of values.
 ReferenceKernel prepare_zip_map(const Node& node) {
   return [keys = kClasses.read(node.attributes)](RunContext& context) {
     const Tensor scores = cast(context.input(0), DType::Float32).clone();
-    std::vector<Value> maps;
-    maps.reserve(row_count(scores));
-    for (int64_t row = 0; row < row_count(scores); ++row)
-      maps.push_back(Value::map(keys, scores.view(keys.shape(), {1}, row * keys.size())));
-    context.set(0, Value::sequence(std::move(maps)));
+    context.set(0, Value::map(keys, scores.reshaped({row_count(scores), keys.size()})));
   };
 }
 

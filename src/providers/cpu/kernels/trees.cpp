@@ -12,8 +12,8 @@ using ByteLanes = int8_t __attribute__((vector_size(kLanes)));
 /// Each step waits for the last, so this many vectors hide its latency.
 constexpr int kSweptVectors = 8;
 constexpr int kBlockRows = kSweptVectors * kVectorBytes;
-/// As many paths as stay in x86's registers.
-constexpr int kPaths = 8;
+/// Each step of a walk waits for two loads. Hiding that is worth more than keeping every path in a register.
+constexpr int kPaths = kGroupRows;
 
 TERCEL_INLINE Ints keys_of(Floats values, uint32_t missing_key) {
   const Ints bits = bits_as<Ints>(values);
