@@ -1,7 +1,7 @@
 """Answers a prompt with a 4-bit SmolLM2, token by token, with a key-value cache that grows in place.
 
-pip install tokenizers huggingface_hub
-python -m bench.export smollm2_135m_q4
+pip install "tokenizers<1" huggingface_hub
+python -m bench.export --models smollm2_135m_q4
 python examples/generate_text.py .cache/models/smollm2_135m_q4.onnx "Why is the sky blue?"
 """
 

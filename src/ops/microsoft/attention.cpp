@@ -207,6 +207,15 @@ AttentionCall split_groups(Builder& make, const Node& node) {
   return {split.output(0), split.output(1), split.output(2)};
 }
 
+/// In a first prompt, where there is no past, the positions count on from the very first one.
+Edge* effective_positions(Builder& make, Edge* ids, Edge* total_length) {
+  Edge* tokens = size_of_axis(make, ids, -1);
+  Edge* first = part(make, make("Reshape", {ids, make.integers({-1})}), 0, 0, 1);
+  Edge* steps = make("Range", {make.integer(0), make("Squeeze", {tokens}), make.integer(1)});
+  return make("Where",
+              {make("Equal", {tokens, as_length(make, total_length)}), make("Add", {first, steps}), ids});
+}
+
 /// Normalizes and rotates the queries and the new keys.
 void embed_positions(Builder& make, const Node& node, AttentionCall& call, Edge* given, Positions positions) {
   const auto normalize = [&](Edge*& edge, Edge* gain, std::string_view name) {
@@ -219,7 +228,7 @@ void embed_positions(Builder& make, const Node& node, AttentionCall& call, Edge*
   TERCEL_CHECK(node.input(kCosines) && node.input(kSines), ErrorCode::InvalidModel,
                "do_rotary needs cos_cache and sin_cache");
   if (node.input(kPositionIds)) {
-    given = node.input(kPositionIds);
+    given = effective_positions(make, node.input(kPositionIds), node.input(kTotalLength));
     positions = Positions::Tokens;
   }
   const Attributes attributes = {{"interleaved", node.attributes.integer("rotary_interleaved", 0)},

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check, node_model, run, run_ort, run_reference
+from support import assert_same, check, node_model, run, run_ort, run_reference, value_info
 
 import tercel
 
@@ -63,7 +63,7 @@ def test_group_query_attention(seed):
     cache = [r(batch, groups, past, 32) for _ in range(2)]
     pairs = r.pick(0, 8, 16)
     tables = [r(20, pairs), r(20, pairs)] if pairs else [None, None]
-    ids = r.maybe(np.tile(np.arange(past, total) + 2, (batch, 1))) if pairs else None
+    ids = r.maybe(r.rng.integers(0, 15, (batch, tokens))) if pairs else None
     lengths = [np.full(batch, total - 1, np.int32), np.array(total, np.int32)]
     check_ort(
         "GroupQueryAttention",
@@ -143,6 +143,41 @@ def test_multi_head_attention_on_packed_inputs():
     expected = run_ort(*node_model("MultiHeadAttention", parts, domain=MS, opset=21, num_heads=3))
     for inputs in ([packed], [parts[0], packed[:, :, :, 1:].copy()]):
         check(*node_model("MultiHeadAttention", inputs, domain=MS, num_heads=3), expected)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_group_query_attention_on_padded_chunks(seed):
+    r = Random(seed)
+    counts, totals = int32(3, r.pick(1, 2)), int32(7, r.pick(2, 4))
+    caches, tables = [r(2, 2, 9, 16), r(2, 2, 9, 16)], [r(9, 8), r(9, 8)]
+    inputs = [r(2, 3, 128), None, None, *caches, totals - 1, int32(9), *tables, *[None] * 7, counts]
+    settings = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+    model, feeds = node_model("GroupQueryAttention", inputs, outputs=3, domain=MS, opset=21, **settings)
+    actual, expected = check(model, feeds)[0], run_ort(model, feeds)[0]
+    for batch, count in enumerate(counts):
+        assert_same(actual[batch, :count], expected[batch, :count])
+
+
+def test_outputs_of_scores():
+    r = Random(0)
+    inputs = [r(2, 3, 128), None, None, r(2, 2, 0, 16), r(2, 2, 0, 16), int32(2, 2), int32(3)]
+    check_ort("GroupQueryAttention", inputs, outputs=4, num_heads=4, kv_num_heads=2, qk_output=2)
+    inputs = [r(2, 3, 24), r(2, 3, 24), r(2, 3, 24), None, None, r(1, 3, 3, 5), r(2, 3, 2, 8), r(2, 3, 2, 8)]
+    model, feeds = node_model("MultiHeadAttention", inputs, outputs=4, domain=MS, opset=21, num_heads=3)
+    model.graph.output[3].CopyFrom(value_info("y3", (np.float32, None)))
+    check(model, feeds, run_ort(model, feeds))
+
+
+def test_multi_head_attention_with_room_in_its_cache():
+    r = Random(0)
+    new, caches = [r(2, 2, 24) for _ in range(3)], [r(2, 3, 9, 8) for _ in range(2)]
+    settings = {"outputs": 3, "domain": MS, "opset": 21, "num_heads": 3, "unidirectional": 1}
+    tight = [*new, None, None, None, *(cache[:, :, :4].copy() for cache in caches)]
+    output, *presents = run_ort(*node_model("MultiHeadAttention", tight, **settings))
+    presents = [
+        np.concatenate([rows, cache[:, :, 6:]], 2) for rows, cache in zip(presents, caches, strict=True)
+    ]
+    check(*node_model("MultiHeadAttention", [*tight[:6], *caches, int32(4)], **settings), [output, *presents])
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -145,8 +145,8 @@ Work bind_few_queries(BindContext& context, const AttentionOptions& options, con
   if (q.dim(2) > kMostQueries || q.dim(1) != shape[1] || k.dim(1) != v.dim(1) ||
       (bias && (bias->rank() == 0 || bias->dim(-1) != k.dim(2))))
     return {};
-  context.describe("Attention for few queries",
-                   2.0 * static_cast<double>(q.size() / q.dim(3) * k.dim(2) * (q.dim(3) + v.dim(3))));
+  context.describe("Attention for few queries", 2.0 * static_cast<double>(q.dim(0) * q.dim(1) * q.dim(2) *
+                                                                          k.dim(2) * (q.dim(3) + v.dim(3))));
   return FewQueries(context, options, shape);
 }
 

@@ -160,6 +160,18 @@ void multiply_floats(const BlockLayout& layout, const std::byte* panel, const st
       store(out + i * kLanes, totals[i / kBlockVectors][i % kBlockVectors]);
 }
 
+/// From a table of 16.
+TERCEL_INLINE Floats look_up(const float* table, Ints indices) {
+#if defined(__AVX512F__)
+  return _mm512_permutexvar_ps(native(indices), load(table));
+#elif defined(__AVX2__)
+  const auto from = [&](const float* half) { return _mm256_permutevar8x32_ps(load(half), native(indices)); };
+  return indices < 8 ? from(table) : from(table + 8);
+#else
+  return Floats{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+#endif
+}
+
 void decode_panel(const BlockLayout& layout, const std::byte* panel, float* out) {
   const auto* weights = reinterpret_cast<const Ints*>(panel);
   for (int64_t group = 0; group < layout.groups; ++group, out += layout.group_size * kBlockVectors * kLanes) {
@@ -168,14 +180,11 @@ void decode_panel(const BlockLayout& layout, const std::byte* panel, float* out)
     const auto write = [&](int64_t k, int v, Floats weight, int) {
       store(out + (k * kBlockVectors + v) * kLanes, weight * scales.of[v]);
     };
-    const auto look_up = [&](int64_t k, int v, Floats centred, int i) {
-      const Ints codes = round_to_ints(centred) + 8;
-      Floats levels;
-      TERCEL_UNROLL for (int lane = 0; lane < kLanes; ++lane) levels[lane] = layout.levels[codes[lane]];
-      write(k, v, levels, i);
+    const auto write_level = [&](int64_t k, int v, Floats centred, int i) {
+      write(k, v, look_up(layout.levels, round_to_ints(centred) + 8), i);
     };
     if (layout.levels) {
-      for_centred_codes<4>(layout, weights, look_up);
+      for_centred_codes<4>(layout, weights, write_level);
     } else if (layout.bits == 4) {
       for_centred_codes<4>(layout, weights, write);
     } else {
@@ -224,6 +233,9 @@ void quantize_row(const BlockLayout& layout, const float* row, int64_t depth, st
   }
 }
 
+/// As many as leave registers for the weights, and for partial sums where there is no byte dot product.
+constexpr int kIntegerRows = kRegisters >= 32 ? kMostBlockRows : kIsa == Isa::AvxVnni ? 4 : 3;
+
 template <int... kRow>
 constexpr BlockDotKernels::Tiles integer_tiles(std::integer_sequence<int, kRow...>) {
   return {sizeof...(kRow),
@@ -240,10 +252,9 @@ constexpr BlockDotKernels::Tiles float_tiles(std::integer_sequence<int, kRow...>
 
 template <>
 const BlockDotKernels& compiled<BlockDotKernels, kIsa>() {
-  static constexpr BlockDotKernels kTable = {
-      quantize_row, decode_panel,
-      integer_tiles(std::make_integer_sequence<int, kRegisters >= 32 ? kMostBlockRows : 4>{}),
-      float_tiles(std::make_integer_sequence<int, kRegisters / 8>{})};
+  static constexpr BlockDotKernels kTable = {quantize_row, decode_panel,
+                                             integer_tiles(std::make_integer_sequence<int, kIntegerRows>{}),
+                                             float_tiles(std::make_integer_sequence<int, kRegisters / 8>{})};
   return kTable;
 }
 
