@@ -6,6 +6,12 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#if defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
 
 #include <cerrno>
 #include <chrono>
@@ -15,6 +21,7 @@
 #include <fstream>
 #include <thread>
 
+#include "core/os_cpu.h"
 #include "core/os_files.h"
 #include "core/shape.h"
 
@@ -182,6 +189,21 @@ int available_cores() {
 }
 
 void on_fork_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+
+bool has_arm_feature([[maybe_unused]] ArmFeature feature) {
+#if defined(__aarch64__) && defined(__APPLE__)
+  int value = 0;
+  size_t size = sizeof value;
+  const char* name =
+      feature == ArmFeature::DotProduct ? "hw.optional.arm.FEAT_DotProd" : "hw.optional.arm.FEAT_I8MM";
+  return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value != 0;
+#elif defined(__aarch64__) && defined(__linux__)
+  return feature == ArmFeature::DotProduct ? getauxval(AT_HWCAP) & HWCAP_ASIMDDP
+                                           : getauxval(AT_HWCAP2) & HWCAP2_I8MM;
+#else
+  return false;
+#endif
+}
 
 int64_t nanoseconds() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();

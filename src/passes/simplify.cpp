@@ -98,6 +98,11 @@ bool expands_quantized_weights(const Node& node) {
   if (node.op_type != "Cast" && !node.op_type.starts_with("Dequantize")) return false;
   const Tensor& weights = *node.input(0)->constant;
   const bool is_narrow = bits_of(weights.dtype()) <= 8 && weights.dtype() != DType::Bool;
+  const auto is_quantized_layer = [&](const Node* user) {
+    return is_one_of(*user, {"Conv", "MatMul", "Gemm"}) && user->input(1) == node.output() &&
+           made_by(user->input(0), "DequantizeLinear");
+  };
+  if (std::any_of(node.output()->users.begin(), node.output()->users.end(), is_quantized_layer)) return true;
   return weights.size() > kMostDequantized &&
          (node.op_type != "Cast" || (is_narrow && is_float(node.output()->type.dtype)));
 }

@@ -1,6 +1,7 @@
 #include "providers/cpu/cpu_provider.h"
 
 #include "providers/cpu/language/rules.h"
+#include "providers/cpu/quantized/rules.h"
 #include "providers/cpu/rules.h"
 
 namespace tercel {
@@ -54,8 +55,14 @@ class CpuProvider final : public Provider {
   void lower(Graph& graph) const override {
     WeightMemory memory;
     const Lowering lowering = {graph, options_, memory};
+    const bool has_bytes = keep_bytes(graph);
+    if (has_bytes) {
+      apply(lowering, std::array<LoweringRule, 1>{lower_quantized_layer}, false);
+      graph.prune();
+    }
     apply(lowering, kLeadingRules, false);
     for (Node* node : nodes_of(graph)) lower_conv_chain(lowering, *node);
+    if (has_bytes) apply(lowering, std::array<LoweringRule, 1>{lower_byte_map}, false);
     apply(lowering, std::array<LoweringRule, 1>{lower_elementwise}, true);
   }
 

@@ -7,12 +7,14 @@
 #endif
 
 #include "core/check.h"
+#include "core/os_cpu.h"
 #include "providers/cpu/cpu_provider.h"
 
 namespace tercel::cpu {
 namespace {
 
-constexpr std::string_view kNames[] = {"baseline", "avx2", "avxvnni", "avx512", "avx512vnni"};
+constexpr std::string_view kNames[] = {"baseline",   "avx2",    "avxvnni", "avx512",
+                                       "avx512vnni", "neondot", "neoni8mm"};
 
 bool supports(Isa set) {
 #ifdef __x86_64__
@@ -28,7 +30,12 @@ bool supports(Isa set) {
       return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
              __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     case Isa::Avx512Vnni: return supports(Isa::Avx512) && __builtin_cpu_supports("avx512vnni");
+    default: break;
   }
+#elif defined(__aarch64__)
+  if (set == Isa::NeonDot) return os::has_arm_feature(os::ArmFeature::DotProduct);
+  if (set == Isa::NeonI8mm)
+    return supports(Isa::NeonDot) && os::has_arm_feature(os::ArmFeature::ByteMatrices);
 #endif
   return set == Isa::Baseline;
 }
@@ -50,6 +57,16 @@ Isa isa() {
   static const Isa chosen = choose();
   return chosen;
 }
+
+// Naming a set leaves the instruction out, as on the oldest CPUs that have that set.
+const bool has_byte_permutes = [] {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx512vbmi") && !std::getenv("TERCEL_ISA");
+#else
+  return false;
+#endif
+}();
 
 bool has_spare_adders() {
 #ifdef __x86_64__

@@ -12,12 +12,16 @@ enum class Isa : uint8_t {
   AvxVnni,     ///< Only for kernels/integer.
   Avx512,      ///< F, BW, DQ and VL.
   Avx512Vnni,  ///< Only for kernels/integer.
+  NeonDot,     ///< With `sdot`; only for kernels/integer.
+  NeonI8mm,    ///< With `smmla` too; only for kernels/integer.
 };
 
 /// The CPU's best set, or the lower one that TERCEL_ISA names.
 Isa isa();
 /// True where vector additions have pipes of their own beside the multipliers.
 bool has_spare_adders();
+/// True where AVX-512 permutes bytes. One instruction is not worth a set of its own, so kernels branch on it.
+extern const bool has_byte_permutes;
 
 /// Each file in kernels/ specializes this for its own table of functions and the set that it is compiled for.
 template <class Table, Isa>
@@ -34,6 +38,11 @@ const Table& kernels() {
     }
     if (isa() >= Isa::Avx512) return compiled<Table, Isa::Avx512>();
     if (isa() >= Isa::Avx2) return compiled<Table, Isa::Avx2>();
+#elif defined(__aarch64__)
+    if constexpr (requires { Table::kUsesIntegerDot; }) {
+      if (isa() == Isa::NeonI8mm) return compiled<Table, Isa::NeonI8mm>();
+      if (isa() == Isa::NeonDot) return compiled<Table, Isa::NeonDot>();
+    }
 #endif
     return compiled<Table, Isa::Baseline>();
   }();

@@ -6,6 +6,7 @@
 
 #include "core/parallel.h"
 #include "core/shape.h"
+#include "providers/cpu/kernels/bytes.h"
 
 namespace tercel::cpu {
 namespace {
@@ -16,8 +17,17 @@ bool pairing_pays() { return has_spare_adders() && kernels<DotKernels>().paired.
 
 const TileSet& tiles_for(Arithmetic arithmetic) {
   if (arithmetic == Arithmetic::Plain) return kernels<DotKernels>().plain;
+  if (arithmetic == Arithmetic::Bytes) return *kernels<ByteDotKernels>().tiles;
   if (arithmetic == Arithmetic::Paired) return kernels<DotKernels>().paired;
   return pairing_pays() ? kernels<ShortDotKernels>().paired : kernels<ShortDotKernels>().plain;
+}
+
+int64_t words_for(Arithmetic arithmetic, int64_t depth) {
+  if (arithmetic == Arithmetic::Plain) return depth;
+  if (arithmetic != Arithmetic::Bytes)
+    return round_up(ceil_div(depth, arithmetic == Arithmetic::Short ? 2 : 1), 2);
+  const ByteFormat& format = kernels<ByteDotKernels>().format;
+  return round_up(depth, format.group) / format.per_word();
 }
 
 void for_panels(const PackedMatrix& matrix, FunctionRef<void(int64_t, int64_t)> body) {
@@ -73,9 +83,7 @@ PackedMatrix::PackedMatrix(int64_t depth, int64_t columns, Arithmetic arithmetic
       lanes(kernels<DotKernels>().lanes),
       depth(depth),
       columns(columns),
-      words(arithmetic == Arithmetic::Plain
-                ? depth
-                : round_up(ceil_div(depth, arithmetic == Arithmetic::Short ? 2 : 1), 2)),
+      words(words_for(arithmetic, depth)),
       vectors(ceil_div(columns, lanes)),
       panel_count(ceil_div(vectors, tiles->widest)) {}
 

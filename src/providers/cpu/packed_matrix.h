@@ -14,6 +14,8 @@ enum class Arithmetic : uint8_t {
   Paired,
   /// Scaled 16-bit integers, paired where that pays.
   Short,
+  /// Quantized, in the ByteFormat.
+  Bytes,
 };
 
 struct Panel {
@@ -44,6 +46,8 @@ struct PackedMatrix {
   const float* column_scales = nullptr;
   const float* bias = nullptr;
   const float* balance = nullptr;
+  /// For quantized weights with zero points.
+  bool needs_row_sums = false;
   std::shared_ptr<const Buffer> owners[2];
 
   /// Panels differ in width by one vector at most.

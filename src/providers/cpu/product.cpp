@@ -4,6 +4,7 @@
 
 #include "core/parallel.h"
 #include "core/shape.h"
+#include "providers/cpu/kernels/bytes.h"
 
 namespace tercel::cpu {
 namespace {
@@ -69,7 +70,8 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
     done.bias = matrix.bias + panel.column;
   }
   const auto finish_tile = kernels<DotKernels>().finish;
-  const bool is_simple = finish.activation.is_common() && !(finish.after.data && finish.after_multiplies);
+  const bool is_simple =
+      !finish.instead && finish.activation.is_common() && !(finish.after.data && finish.after_multiplies);
   const FinishingKernel finishing = is_simple ? tiles.finishing[panel.vectors] : nullptr;
   const int64_t piece_words = pieces == 1 ? matrix.words : round_up(ceil_div(matrix.words, pieces), 2);
   for (int64_t word = 0; word < matrix.words; word += piece_words) {
@@ -109,9 +111,28 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
       if (!last) continue;
       done.sums = place;
       done.row_scales = rows.scales ? rows.scales + first : nullptr;
-      finish_tile(done, finish, row + first, column + panel.column);
+      done.row_sums = rows.sums ? rows.sums + first : nullptr;
+      finish.instead ? (*finish.instead)(done, row + first, column + panel.column)
+                     : finish_tile(done, finish, row + first, column + panel.column);
     }
   }
+}
+
+Rows prepare_byte_rows(Rows rows, const PackedMatrix& matrix, std::byte* prepared, int64_t pitch,
+                       uint32_t* sums) {
+  const ByteDotKernels& bytes = kernels<ByteDotKernels>();
+  if (matrix.needs_row_sums) {
+    bytes.sum_rows(rows.pointers, rows.count, rows.stencil, sums);
+    rows.sums = sums;
+  }
+  if (bytes.prepare_rows) {
+    bytes.prepare_rows(rows.pointers, rows.count, rows.stencil, prepared, pitch);
+    point_at_rows(reinterpret_cast<float*>(prepared), pitch / 4, rows.count, rows.pointers);
+    rows.stencil = contiguous(matrix.words);
+  } else {
+    rows.stencil.run_length /= 4;
+  }
+  return rows;
 }
 
 const void* initial_of(const PackedMatrix& matrix, const Panel& panel) {
@@ -130,6 +151,10 @@ void point_at_rows(const float* first, int64_t pitch, int64_t count, const std::
 }
 
 int64_t prepared_pitch(const PackedMatrix& matrix) {
+  if (matrix.arithmetic == Arithmetic::Bytes) {
+    const int each = kernels<ByteDotKernels>().format.prepared;
+    return each == 0 ? 0 : round_up(each * matrix.depth, 64) + 128;
+  }
   // The extra cache line holds the next row's leading word, and keeps rows out of each other's cache sets.
   return matrix.arithmetic == Arithmetic::Plain ? 0 : round_up(4 * matrix.words, 64) + 64;
 }
@@ -137,6 +162,8 @@ int64_t prepared_pitch(const PackedMatrix& matrix) {
 Rows prepare_rows(const Rows& rows, const PackedMatrix& matrix, std::byte* prepared, int64_t pitch,
                   float* scales) {
   if (matrix.arithmetic == Arithmetic::Plain) return rows;
+  if (matrix.arithmetic == Arithmetic::Bytes)
+    return prepare_byte_rows(rows, matrix, prepared, pitch, reinterpret_cast<uint32_t*>(scales));
   auto* spare = static_cast<float*>(
       thread_scratch(kRowsAtOnce * (matrix.depth + 3 * matrix.lanes) * sizeof(float), kSumScratch));
   const bool has_unscaled = kernels<OperandKernels>().scale_rows(
@@ -262,10 +289,11 @@ void Product::run(ItemSource item_of, RowSource rows_of, const Finish& finish) c
         Prefetch ahead = {panel.data + panel_bytes, panel_bytes};
         if (pass > 0) ahead = {};
         if (pass + 1 < passes && (pass > 0 || p + 1 == end) && all.stencil.run_count == 1) {
+          const int64_t row_bytes = matrix.depth * (matrix.arithmetic == Arithmetic::Bytes ? 1 : 4);
           const int64_t span =
-              pointers[first + 2 * rows_per_pass - 1] - pointers[first + rows_per_pass] + 4 * matrix.depth;
+              pointers[first + 2 * rows_per_pass - 1] - pointers[first + rows_per_pass] + row_bytes;
           const int64_t share = span / end;
-          if (span <= 8 * matrix.depth * rows_per_pass)
+          if (span <= 2 * row_bytes * rows_per_pass)
             ahead = {pointers[first + rows_per_pass] + p * share, share};
         }
         multiply_panel(prepared, matrix, panel, finish, item.row + begin + first, item.column, ahead);

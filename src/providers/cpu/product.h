@@ -20,6 +20,8 @@ struct Rows {
   /// Set by prepare_rows() for the scaled arithmetics.
   const float* scales = nullptr;
   bool has_unscaled = false;
+  /// Set by prepare_rows() where the matrix needs them.
+  const uint32_t* sums = nullptr;
 
   Rows part(int64_t first, int64_t length) const {
     return {pointers + first, length, stencil, scales ? scales + first : nullptr, has_unscaled};

@@ -36,9 +36,17 @@ MatrixView ConvLayer::matrix(int64_t group) const {
       static_cast<const float*>(weights.raw()) + group * filters * depth, depth, filters, 1, depth, taps()};
 }
 
-std::string ConvLayer::describe_window() const {
+std::string ConvLayer::describe_window() const { return cpu::describe_window(weights.shape(), window); }
+
+bool is_pointwise(const Window& window) {
+  return std::all_of(window.begin(), window.end(), [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.output == axis.input;
+  });
+}
+
+std::string describe_window(const Shape& weights, const WindowAttributes& window) {
   const int64_t stride = *std::max_element(window.strides.begin(), window.strides.end());
-  return join(std::span(weights.shape()).subspan(2), "x") + (stride > 1 ? format("/{}", stride) : "");
+  return join(std::span(weights).subspan(2), "x") + (stride > 1 ? format("/{}", stride) : "");
 }
 
 BoundConv::BoundConv(BindContext& context, const Epilogue& steps, std::string_view label, bool in_place)

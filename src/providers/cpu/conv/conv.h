@@ -22,9 +22,13 @@ struct ConvLayer {
   int64_t taps() const { return element_count(weights.shape(), 2, weights.rank()); }
   /// The weights of one group as a matrix, with a column for each of its filters.
   MatrixView matrix(int64_t group) const;
-  /// Such as "3x3/2".
   std::string describe_window() const;
 };
+
+/// Such as "3x3/2", for weights of this shape.
+std::string describe_window(const Shape& weights, const WindowAttributes& window);
+/// True if each output pixel reads just its own input pixel.
+bool is_pointwise(const Window& window);
 
 // Each gives null if it does not suit the layer.
 std::shared_ptr<const Kernel> make_depthwise_conv(const Lowering& lowering, const ConvLayer& layer);

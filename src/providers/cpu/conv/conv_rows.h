@@ -17,6 +17,8 @@ class ConvRows {
   /// group. Padding is filled with the byte `filler`. The tensor is read when find() is called.
   ConvRows(const Tensor& input, const Window& window, int64_t channels, uint8_t filler = 0);
 
+  void set_filler(uint8_t filler) { filler_ = filler; }
+
   /// Output pixels in an image.
   int64_t count() const { return line_rows() * axes_[0].output; }
   /// Output pixels for each step along the outermost axis.

@@ -54,10 +54,7 @@ class DirectConv final : public ChainableConv {
     if (conv.is_empty()) return {};
     if (gate_ >= 0) return bind_gated(context, conv);
     const Tensor& input = readable_input(context);
-    const bool is_pointwise = std::all_of(conv.window.begin(), conv.window.end(), [](const WindowAxis& axis) {
-      return axis.kernel == 1 && axis.stride == 1 && axis.output == axis.input;
-    });
-    const auto pitch = is_pointwise ? row_pitch(input, conv.order) : std::nullopt;
+    const auto pitch = is_pointwise(conv.window) ? row_pitch(input, conv.order) : std::nullopt;
     return pitch ? bind_pointwise(input, *pitch, conv.epilogue) : bind_stencil(input, conv);
   }
 

@@ -38,6 +38,8 @@ struct TileSums {
   const float* row_scales;
   const float* column_scales;
   const float* bias;
+  /// Of the left-hand operand, if quantized weights have zero points.
+  const uint32_t* row_sums;
 };
 
 /// Leaves a tile's sums, row by row, in `sums`.

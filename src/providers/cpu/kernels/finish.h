@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "core/function_ref.h"
+
 namespace tercel::cpu {
 
 struct Activation {
@@ -45,6 +47,10 @@ struct Pitched {
   [[gnu::always_inline]] T* at(int64_t row, int64_t column = 0) const { return data + row * pitch + column; }
 };
 
+struct TileSums;
+/// Takes sums whose first element belongs at (row, column) of the output.
+using TileFinisher = FunctionRef<void(const TileSums& sums, int64_t row, int64_t column)>;
+
 /// output = activation(sum + before) + after, or times `after`. Either operand may be absent, and where a
 /// kernel says so it may be the output's own memory.
 struct Finish {
@@ -53,6 +59,8 @@ struct Finish {
   Activation activation;
   Pitched<const float> after;
   bool after_multiplies = false;
+  /// For quantized layers, which leave all the above unset.
+  const TileFinisher* instead = nullptr;
 };
 
 }  // namespace tercel::cpu

@@ -2,6 +2,7 @@
 //   Sums, Words           vector types
 //   spread(pointer)       one word in every lane
 //   add_products(sums, a, b)
+//   kWordBytes            only if a word of a row is not four bytes
 //   to_floats(sums)       only if its sums can be finished as floats, in registers
 #pragma once
 
@@ -18,6 +19,10 @@ struct Tile {
   using Words = typename Arithmetic::Words;
   static constexpr int kPairedVectors = kPaired ? paired_vectors(kVectors) : 0;
   static constexpr int kStep = kPairedVectors > 0 ? 2 : 1;
+  static constexpr int kWordBytes = [] {
+    if constexpr (requires { Arithmetic::kWordBytes; }) return Arithmetic::kWordBytes;
+    return 4;
+  }();
 
   Sums sums[kRows][kVectors];
 
@@ -46,7 +51,7 @@ struct Tile {
     const int64_t* run = job.runs;
     do {
       int64_t offset = *run;
-      const int64_t end = offset + 4 * job.run_words;
+      const int64_t end = offset + kWordBytes * job.run_words;
       _Pragma("GCC unroll 1") do {
         // Hiding the offset keeps it one index for all rows, instead of a pointer for each to set up at every
         // run.
@@ -69,7 +74,7 @@ struct Tile {
             }
           }
         }
-        offset += 4 * kStep;
+        offset += kWordBytes * kStep;
       }
       while (offset != end);
     } while (++run != job.runs + job.run_count);

@@ -1,0 +1,124 @@
+// Kernels on quantized tensors. Activations are always unsigned bytes, and packed weights signed.
+#pragma once
+
+#include "providers/cpu/kernels/dot.h"
+#include "providers/cpu/kernels/operands.h"
+
+namespace tercel::cpu {
+
+/// real = (byte - zero) * scale
+struct Coding {
+  float scale = 1;
+  int zero = 0;
+
+  bool operator==(const Coding&) const = default;
+};
+
+/// How an instruction set wants its operands.
+struct ByteFormat {
+  /// Bytes in an element: two where there is no byte dot product that never saturates.
+  int element;
+  /// Elements of one column that lie together.
+  int group;
+  /// What is taken off each activation: 128 where the instruction takes two signed operands.
+  int offset;
+  /// Bytes in a prepared row for each element; zero if rows are read in place.
+  int prepared;
+
+  int per_word() const { return 4 / element; }
+};
+
+/// A depthwise convolution along a line of words, each of which holds one channel of several input lines.
+struct WordTaps {
+  const int32_t* input;
+  /// Words from one pixel to the next.
+  int64_t pitch;
+  /// In pixels, as the offsets are.
+  int64_t stride;
+  const int64_t* offsets;
+  int64_t count;
+  /// [tap][vector]
+  const int32_t* weights;
+  const int32_t* initial;
+};
+
+/// sum_taps() reads and writes up to a multiple of this many pixels.
+inline constexpr int kTapPixels = 4;
+
+struct ByteDotKernels {
+  static constexpr bool kUsesIntegerDot = true;
+  ByteFormat format;
+  const TileSet* tiles;
+  /// Copies rows into the format, to `prepared + i * pitch`. Null if they are read in place.
+  void (*prepare_rows)(const std::byte* const* rows, int64_t count, const Stencil& stencil,
+                       std::byte* prepared, int64_t pitch);
+  /// The sum of each row, less the format's offset for each element.
+  void (*sum_rows)(const std::byte* const* rows, int64_t count, const Stencil& stencil, uint32_t* sums);
+  /// By the number of vectors of channels. Leaves sums as a TileKernel does.
+  void (*sum_taps[kMostTileVectors + 1])(const WordTaps& taps, int64_t pixels, void* sums);
+};
+
+/// Two tensors to one: with first = a * a_factor + offset, the steps are first + b * b_term, or
+/// first * (b + b_term).
+struct BytePair {
+  bool multiplies = false;
+  float a_factor = 0, offset = 0, b_term = 0;
+  int zero = 0;
+};
+
+/// Turns sums into numbers: (sum - weight_zeros * the row's sum) * (factor * scales) + bias. The arrays go by
+/// column, and are padded by kMostTileVectors vectors.
+struct SumScaling {
+  /// Null if all are zero.
+  const int32_t* weight_zeros;
+  const float* scales;
+  const float* bias;
+  float factor;
+};
+
+/// Rounds and adds `zero`; then, of these steps, takes those that are not null.
+struct ByteFinish {
+  Pitched<uint8_t> output;
+  int zero = 0;
+  const uint8_t* table = nullptr;
+  /// It may be the output's own memory.
+  Pitched<const uint8_t> operand;
+  BytePair pair;
+  const uint8_t* last_table = nullptr;
+};
+
+/// The sums' first element is at (row, column) of the output.
+struct ByteFinishKernels {
+  void (*to_bytes[kMostTileVectors + 1])(const TileSums& tile, const SumScaling& scaling,
+                                         const ByteFinish& finish, int64_t row, int64_t column);
+  void (*to_floats)(const TileSums& tile, const SumScaling& scaling, const Finish& finish, int64_t row,
+                    int64_t column);
+  void (*to_integers)(const TileSums& tile, const SumScaling& scaling, Pitched<int32_t> output, int64_t row,
+                      int64_t column);
+};
+
+struct Extent {
+  int64_t rows, columns;
+};
+
+struct Bounds {
+  float least = 0, most = 0;
+};
+
+struct ByteMapKernels {
+  void (*quantize)(Pitched<const float> input, Pitched<uint8_t> output, Extent extent, Coding coding);
+  void (*dequantize)(Pitched<const uint8_t> input, Pitched<float> output, Extent extent, Coding coding);
+  /// They include zero, and pass over NaN.
+  Bounds (*bounds)(Pitched<const float> input, Extent extent);
+  void (*look_up)(Pitched<const uint8_t> input, Pitched<uint8_t> output, Extent extent, const uint8_t* table);
+  /// Takes the steps of `finish` from its operand on, which is one value a row unless it `varies`.
+  void (*combine)(Pitched<const uint8_t> input, const ByteFinish& finish, bool varies, Extent extent);
+  /// Word i takes byte i of each line; for a line that is null, that byte of `filler`.
+  void (*interleave)(const uint8_t* const (&lines)[4], int64_t pitch, uint32_t filler, Extent extent,
+                     int32_t* words);
+  // Down the columns.
+  void (*largest)(Pitched<const uint8_t> input, Extent extent, uint8_t* output);
+  void (*sum)(Pitched<const uint8_t> input, Extent extent, Coding coding, float* output);
+};
+
+}  // namespace tercel::cpu

@@ -1,0 +1,186 @@
+#include "providers/cpu/kernels/bytes.h"
+#include "providers/cpu/kernels/tile.h"
+#include "providers/cpu/simd/bytes.h"
+
+namespace tercel::cpu {
+namespace {
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+constexpr ByteFormat kFormat = {.element = 1, .group = 4, .offset = 0, .prepared = 0};
+#elif defined(__ARM_FEATURE_MATMUL_INT8)
+constexpr ByteFormat kFormat = {.element = 1, .group = 8, .offset = 128, .prepared = 2};
+#elif defined(__ARM_FEATURE_DOTPROD)
+constexpr ByteFormat kFormat = {.element = 1, .group = 4, .offset = 128, .prepared = 1};
+#else
+constexpr ByteFormat kFormat = {.element = 2, .group = 2, .offset = 0, .prepared = 2};
+#endif
+
+/// Four bytes a word, or two of them widened.
+struct ByteArithmetic {
+  using Sums = Ints;
+  using Words = Ints;
+  TERCEL_INLINE static Ints spread(const std::byte* word) { return splat(load<int32_t>(word)); }
+  TERCEL_INLINE static Ints add_products(Ints sums, Ints a, Ints b) {
+#ifdef TERCEL_DOT_BYTES
+    return dot_bytes(sums, a, b);
+#else
+    return dot_shorts(sums, bits_as<Shorts>(a), bits_as<Shorts>(b));
+#endif
+  }
+};
+
+TERCEL_INLINE const uint8_t* run_of(const std::byte* row, const Stencil& stencil, int64_t run) {
+  return reinterpret_cast<const uint8_t*>(row + stencil.runs[run]);
+}
+
+/// May write two vectors beyond the row.
+TERCEL_INLINE void prepare_row(const std::byte* row, const Stencil& stencil, std::byte* to) {
+  for (int64_t run = 0; run < stencil.run_count; ++run, to += stencil.run_length * kFormat.element) {
+    for_byte_vectors(stencil.run_length, [&](int64_t k, auto count) {
+      const Bytes x = load_bytes(run_of(row, stencil, run) + k, count);
+      if constexpr (kFormat.element == 1) {
+        store(to + k, x ^ kFormat.offset);
+      } else {
+        using Wide = int16_t __attribute__((vector_size(2 * kVectorBytes)));
+        store(to + 2 * k, __builtin_convertvector(x, Wide));
+      }
+    });
+  }
+}
+
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+
+/// `smmla` takes eight elements of two rows and of two columns, and adds up their two by two products.
+struct MatrixArithmetic {
+  using Sums = Ints;
+  using Words = Ints;
+  static constexpr int kWordBytes = 16;
+  TERCEL_INLINE static Ints spread(const std::byte* word) { return load<Ints>(word); }
+  TERCEL_INLINE static Ints add_products(Ints sums, Ints a, Ints b) {
+    return vmmlaq_s32(sums, bits_as<int8x16_t>(a), bits_as<int8x16_t>(b));
+  }
+};
+
+/// Alternates each row with the next, in place, so that a tile may start at any.
+void pair_rows(std::byte* row, int64_t pitch, int64_t count, int64_t depth) {
+  for (int64_t r = 0; r < count; ++r, row += pitch) {
+    const std::byte* next = r + 1 < count ? row + pitch : row;
+    for (int64_t k = (depth - 1) / 16 * 16; k >= 0; k -= 16) {
+      const auto own = load<uint64x2_t>(row + k);
+      const auto other = load<uint64x2_t>(next + k);
+      store(row + 2 * k, vzip1q_u64(own, other));
+      store(row + 2 * k + 16, vzip2q_u64(own, other));
+    }
+  }
+}
+
+/// Between a vector of two rows and their two blocks of two by two, either way.
+TERCEL_INLINE Ints halves(Ints a, Ints b, int half) {
+  return half == 0 ? __builtin_shufflevector(a, b, 0, 1, 4, 5) : __builtin_shufflevector(a, b, 2, 3, 6, 7);
+}
+
+template <int kVectors, int kRows>
+void multiply_row_pairs(const TileJob& given, const std::byte* const* rows, void* destination) {
+  constexpr int kPairs = (kRows + 1) / 2;
+  auto* sums = static_cast<Ints*>(destination);
+  const auto start = [&](int r, int v) {
+    return given.initial ? static_cast<const Ints*>(given.initial)[v]
+                         : sums[min(r, kRows - 1) * kVectors + v];
+  };
+  Tile<MatrixArithmetic, false, 2 * kVectors, kPairs> tile;
+  const std::byte* pairs[kPairs];
+  TERCEL_UNROLL for (int p = 0; p < kPairs; ++p) pairs[p] = rows[2 * p];
+  Ints blocks[kPairs][2 * kVectors];
+  tile.each([&](Ints /*sum*/, int p, int v) {
+    blocks[p][v] = halves(start(2 * p, v / 2), start(2 * p + 1, v / 2), v % 2);
+  });
+  const int64_t run = 2 * given.runs[0];
+  const TileJob job = {&run, 1, given.run_words / 2, given.panel, nullptr, nullptr, 2 * given.prefetch_step};
+  const std::byte* prefetch = given.prefetch;
+  tile.multiply(job, pairs, blocks[0], prefetch);
+  TERCEL_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
+    const Ints* pair = tile.sums[i / kVectors / 2] + i % kVectors * 2;
+    sums[i] = halves(pair[0], pair[1], i / kVectors % 2);
+  }
+}
+
+constexpr TileSet kByteTiles = []<int... kTile>(std::integer_sequence<int, kTile...>) {
+  TileSet tiles = {.widest = 3, .tallest = {0, 8, 8, 8}};
+  ((tiles.kernel[kTile / 8 + 1][kTile % 8 + 1] = multiply_row_pairs<kTile / 8 + 1, kTile % 8 + 1>), ...);
+  return tiles;
+}(std::make_integer_sequence<int, 3 * 8>{});
+
+#elif defined(TERCEL_DOT_BYTES)
+constexpr TileSet kByteTiles = make_tiles<ByteArithmetic, false>();
+#endif
+
+const TileSet* byte_tiles() {
+#ifdef TERCEL_DOT_BYTES
+  return &kByteTiles;
+#else
+  return &kernels<ShortDotKernels>().plain;
+#endif
+}
+
+void prepare_rows(const std::byte* const* rows, int64_t count, const Stencil& given, std::byte* prepared,
+                  int64_t pitch) {
+  const Stencil stencil = given;
+  for (int64_t r = 0; r < count; ++r) prepare_row(rows[r], stencil, prepared + r * pitch);
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+  pair_rows(prepared, pitch, count, stencil.run_count * stencil.run_length);
+#endif
+}
+
+void sum_rows(const std::byte* const* rows, int64_t count, const Stencil& given, uint32_t* sums) {
+  const Stencil stencil = given;
+  const auto offsets = static_cast<uint32_t>(kFormat.offset * stencil.run_count * stencil.run_length);
+  for (int64_t r = 0; r < count; ++r) {
+    Ints sum = {};
+    for (int64_t run = 0; run < stencil.run_count; ++run) {
+      for_byte_vectors(stencil.run_length, [&](int64_t k, auto some) {
+        sum = add_bytes(sum, load_bytes(run_of(rows[r], stencil, run) + k, some));
+      });
+    }
+    sums[r] = sum_of_lanes(bits_as<Words>(sum)) - offsets;
+  }
+}
+
+template <int kVectors>
+void sum_taps(const WordTaps& given, int64_t pixels, void* destination) {
+  constexpr int kPixels = kRegisters >= 32 || kVectors <= 2 ? kTapPixels : kTapPixels / 2;
+  constexpr auto kOffsets = static_cast<int32_t>(0x01010101U * kFormat.offset);
+  const WordTaps taps = given;
+  const int64_t step = taps.stride * taps.pitch;
+  auto* to = static_cast<Ints*>(destination);
+  for (int64_t first = 0; first < pixels; first += kPixels) {
+    Ints sums[kPixels * kVectors];
+    TERCEL_UNROLL for (int i = 0; i < kPixels * kVectors; ++i) {
+      sums[i] = load<Ints>(taps.initial + i % kVectors * kLanes);
+    }
+    int64_t tap = 0;
+    _Pragma("GCC unroll 1") do {
+      const int32_t* input = taps.input + first * step + taps.offsets[tap] * taps.pitch;
+      TERCEL_UNROLL for (int i = 0; i < kPixels * kVectors; ++i) {
+        const auto words = load<Ints>(input + i / kVectors * step + i % kVectors * kLanes);
+        const auto weights = load<Ints>(taps.weights + (tap * kVectors + i % kVectors) * kLanes);
+        sums[i] = ByteArithmetic::add_products(sums[i], words ^ kOffsets, weights);
+      }
+    }
+    while (++tap != taps.count);
+    TERCEL_UNROLL for (const Ints& sum : sums)* to++ = sum;
+  }
+}
+
+}  // namespace
+
+template <>
+const ByteDotKernels& compiled<ByteDotKernels, kIsa>() {
+  static const ByteDotKernels table = {kFormat,
+                                       byte_tiles(),
+                                       kFormat.prepared > 0 ? prepare_rows : nullptr,
+                                       sum_rows,
+                                       {nullptr, sum_taps<1>, sum_taps<2>, sum_taps<3>, sum_taps<4>}};
+  return table;
+}
+
+}  // namespace tercel::cpu

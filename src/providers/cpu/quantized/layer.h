@@ -1,0 +1,74 @@
+// A convolution or product of unsigned bytes with constant 8-bit weights, whichever way the model spells it.
+#pragma once
+
+#include "providers/cpu/epilogue.h"
+#include "providers/cpu/quantized/edges.h"
+
+namespace tercel::cpu {
+
+/// What becomes of a layer's sums. Numbers that name inputs of its node are -1 if there is none.
+struct SumEpilogue {
+  /// The activations' zero point, unless it is input 2.
+  int zero = 0;
+  /// Int32, one for each filter, added to the sums.
+  int offsets = -1;
+  /// A scalar that multiplies `scales`.
+  int factor = -1;
+  // For each filter, and padded: see SumScaling. The sums are of the weights less their zero point.
+  std::vector<int32_t> weight_sums, weight_zeros;
+  std::vector<float> scales, bias;
+
+  Epilogue floats;
+
+  int output_zero = 0;
+  std::optional<Table> table, last_table;
+  int operand = -1;
+  BytePair pair;
+};
+
+/// A SumEpilogue on actual shapes.
+class BoundSums {
+ public:
+  /// Declares output 0. Each group's initial sums start on a new vector.
+  BoundSums(BindContext& context, const SumEpilogue& epilogue, const Shape& shape, const Shape& order,
+            int64_t filters, int64_t groups);
+
+  /// Valid throughout; run() fills it in.
+  const int32_t* initial(int64_t group) const { return initial_.data<int32_t>() + group * initial_.dim(1); }
+  /// Calls `kernel` with the activations' zero point, and a Finish that takes the sums `instead`.
+  void run(FunctionRef<void(uint8_t zero, const Finish& finish)> kernel) const;
+
+ private:
+  void start_sums(int zero) const;
+
+  const SumEpilogue& epilogue_;
+  int64_t group_filters_;
+  Tensor initial_;
+  const Tensor *zero_, *offsets_, *factor_;
+  BoundEpilogue floats_;
+  const Tensor* output_ = nullptr;
+  const Tensor* operand_ = nullptr;
+  int64_t output_pitch_ = 0, operand_pitch_ = 0;
+};
+
+struct QuantizedLayer {
+  /// By the time that it gets a kernel, a ConvInteger or MatMulInteger.
+  Node& node;
+  /// [filter, channel within the group, tap], of any strides.
+  Tensor weights;
+  /// For each filter, in the type of the weights.
+  std::vector<int32_t> weight_zeros;
+  int64_t groups = 1;
+  /// Such as "Conv 3x3/2".
+  std::string label;
+  SumEpilogue epilogue;
+};
+
+/// Null if it does not suit the layer.
+std::shared_ptr<const Kernel> make_byte_depthwise(const Lowering& lowering, QuantizedLayer& layer);
+std::shared_ptr<const Kernel> make_byte_product(const Lowering& lowering, QuantizedLayer& layer);
+
+/// The length of an array for SumScaling.
+inline int64_t padded_filters(int64_t filters) { return filters + int64_t{kMostTileVectors} * 16; }
+
+}  // namespace tercel::cpu

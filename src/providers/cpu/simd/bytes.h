@@ -1,0 +1,183 @@
+// Vectors of bytes: partial access, narrowing, interleaving and tables.
+#pragma once
+
+#include "providers/cpu/simd/simd.h"
+
+namespace tercel::cpu {
+namespace {
+
+using Bytes = uint8_t __attribute__((vector_size(kVectorBytes)));
+using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
+
+/// Lane i of the result is lane index(i) of `a` followed by `b`.
+template <class Vector, class Index>
+TERCEL_INLINE Vector shuffle(Vector a, Vector b, Index /*index*/) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, Index{}(kLane)...);
+  }(std::make_integer_sequence<int, kVectorBytes / sizeof a[0]>{});
+}
+
+/// Replaces `count` lanes of `x`, starting at lane `first`.
+TERCEL_INLINE Bytes load_bytes(const uint8_t* from, int64_t count, int first = 0, Bytes x = {}) {
+  if (count >= kVectorBytes) return load<Bytes>(from);
+#ifdef __AVX512F__
+  return bits_as<Bytes>(_mm512_mask_loadu_epi8(native(x), _bzhi_u64(~0ULL, count) << first, from - first));
+#else
+  std::memcpy(reinterpret_cast<uint8_t*>(&x) + first, from, count);
+  return x;
+#endif
+}
+
+/// Stores `count` lanes of `x`, starting at lane `first`.
+TERCEL_INLINE void store_bytes(uint8_t* to, Bytes x, int64_t count, int first = 0) {
+  if (count >= kVectorBytes) return store(to, x);
+#ifdef __AVX512F__
+  if (!__builtin_constant_p(count))
+    return _mm512_mask_storeu_epi8(to - first, _bzhi_u64(~0ULL, count) << first, native(x));
+#endif
+  std::memcpy(to, reinterpret_cast<const uint8_t*>(&x) + first, count);
+}
+
+/// Calls body(index, count) along a row. `count` is the constant kVectorBytes but for a last, shorter piece.
+template <class Body>
+TERCEL_INLINE void for_byte_vectors(int64_t length, const Body& body) {
+  int64_t index = 0;
+  for (; index + kVectorBytes <= length; index += kVectorBytes)
+    body(index, std::integral_constant<int64_t, kVectorBytes>{});
+  if (index < length) body(index, (length - index) & (kVectorBytes - 1));
+}
+
+/// Adds `zero` and saturates. Each 128 bits of the result hold the same 128 bits of the four parts in turn.
+TERCEL_INLINE Bytes narrow_blocks(const Ints (&parts)[4], int zero) {
+#if defined(__x86_64__)
+  const auto half = [&](int i) {
+    return TERCEL_X86(adds_epi16)(TERCEL_X86(packs_epi32)(native(parts[i]), native(parts[i + 1])),
+                                  TERCEL_X86(set1_epi16)(static_cast<int16_t>(zero)));
+  };
+  return bits_as<Bytes>(TERCEL_X86(packus_epi16)(half(0), half(2)));
+#elif defined(__aarch64__)
+  const auto half = [&](int i) {
+    return vqaddq_s16(vqmovn_high_s32(vqmovn_s32(parts[i]), parts[i + 1]), vdupq_n_s16(zero));
+  };
+  return vqmovun_high_s16(vqmovun_s16(half(0)), half(2));
+#else
+  Bytes result;
+  for (int i = 0; i < kVectorBytes; ++i) result[i] = min(max(parts[i / 4][i % 4], -zero), 255 - zero) + zero;
+  return result;
+#endif
+}
+
+/// The lanes of the parts in order, plus `zero`, saturated.
+TERCEL_INLINE Bytes narrow(const Ints (&parts)[4], int zero) {
+  const auto blocks = bits_as<Ints>(narrow_blocks(parts, zero));
+  return bits_as<Bytes>(
+      shuffle(blocks, blocks, [](int i) { return i % (kLanes / 4) * 4 + i / (kLanes / 4); }));
+}
+
+/// Byte `phase` of each word.
+TERCEL_INLINE Ints phase_of(Bytes x, int phase) {
+  return bits_as<Ints>(bits_as<Words>(x) >> 8 * phase & 0xFF);
+}
+
+/// As narrow(), for parts that are the four phases of the result.
+TERCEL_INLINE Bytes narrow_phases(const Ints (&phases)[4], int zero) {
+  const Bytes blocks = narrow_blocks(phases, zero);
+  return shuffle(blocks, blocks, [](int i) { return i / 16 * 16 + i % 4 * 4 + i % 16 / 4; });
+}
+
+/// Alternates the lanes of a and b, from the low or the high half of each 128 bits.
+template <int kHalf, class Vector>
+TERCEL_INLINE Vector zip_blocks(Vector a, Vector b) {
+  return shuffle(a, b, [](int i) {
+    constexpr int kBlock = 16 / sizeof(Vector{}[0]);
+    return i / kBlock * kBlock + kHalf * kBlock / 2 + i % kBlock / 2 + i % 2 * kBlock * kLanes / 4;
+  });
+}
+
+/// Word i of the result has byte i of each of the four inputs.
+TERCEL_INLINE void interleave(const Bytes (&inputs)[4], Ints (&words)[4]) {
+  Bytes x[4];
+  TERCEL_UNROLL for (int i = 0; i < 4; ++i) {
+    const auto given = bits_as<Ints>(inputs[i]);
+    x[i] = bits_as<Bytes>(shuffle(given, given, [](int lane) { return lane % 4 * (kLanes / 4) + lane / 4; }));
+  }
+  const auto join = [&](int half, Bytes low, Bytes high) {
+    words[2 * half] = bits_as<Ints>(zip_blocks<0>(bits_as<Shorts>(low), bits_as<Shorts>(high)));
+    words[2 * half + 1] = bits_as<Ints>(zip_blocks<1>(bits_as<Shorts>(low), bits_as<Shorts>(high)));
+  };
+  join(0, zip_blocks<0>(x[0], x[1]), zip_blocks<0>(x[2], x[3]));
+  join(1, zip_blocks<1>(x[0], x[1]), zip_blocks<1>(x[2], x[3]));
+}
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#define TERCEL_DOT_BYTES
+/// Adds to each lane the four products of its bytes. Those of `b` are signed; those of `a` only on Arm.
+TERCEL_INLINE Ints dot_bytes(Ints sums, Ints a, Ints b) {
+#if defined(__AVX512VNNI__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#elif defined(__AVXVNNI__)
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+#else
+  sums = vdotq_s32(sums, bits_as<int8x16_t>(b), bits_as<int8x16_t>(a));
+#endif
+  return sums;
+}
+#endif
+
+/// Adds up all the bytes of `x` into some lanes of `sums`.
+TERCEL_INLINE Ints add_bytes(Ints sums, Bytes x) {
+#if defined(__x86_64__)
+  return sums + bits_as<Ints>(TERCEL_X86(sad_epu8)(native(x), Native{}));
+#elif defined(__aarch64__)
+  return bits_as<Ints>(vpadalq_u16(bits_as<Words>(sums), vpaddlq_u8(x)));
+#else
+  return sums + phase_of(x, 0) + phase_of(x, 1) + phase_of(x, 2) + phase_of(x, 3);
+#endif
+}
+
+/// Replaces each byte by its entry in a table of 256.
+TERCEL_INLINE Bytes look_up(const uint8_t* table, Bytes x) {
+#if defined(__AVX512F__)
+  const auto quarter = [&](int i) { return load<Native>(table + 64 * i); };
+  if (has_byte_permutes) {
+    const auto half = [&](int i) {
+      Native entries = native(x);
+      asm("vpermi2b %2, %1, %0" : "+v"(entries) : "v"(quarter(i)), "v"(quarter(i + 1)));
+      return entries;
+    };
+    return bits_as<Bytes>(_mm512_mask_blend_epi8(_mm512_movepi8_mask(native(x)), half(0), half(2)));
+  }
+  // Looks up the pair of entries that the high byte of each 16 bits is in, and leaves its own in the low
+  // byte.
+  const auto entries = [&](Native high) {
+    const Native pair = _mm512_srli_epi16(high, 9);
+    const Native both = _mm512_mask_blend_epi16(_mm512_movepi16_mask(high),
+                                                _mm512_permutex2var_epi16(quarter(0), pair, quarter(1)),
+                                                _mm512_permutex2var_epi16(quarter(2), pair, quarter(3)));
+    return bits_as<Shorts>(
+        _mm512_mask_srli_epi16(both, _mm512_test_epi16_mask(high, _mm512_set1_epi16(0x100)), both, 8));
+  };
+  return bits_as<Bytes>((entries(_mm512_slli_epi16(native(x), 8)) & 0xFF) | entries(native(x)) << 8);
+#elif defined(__AVX2__)
+  // The shuffle gives zero where the index has its top bit, which the saturation sets for all but one row.
+  Native result = {};
+  TERCEL_UNROLL for (int row = 0; row < 256; row += 16, x -= 16) {
+    result |= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table + row)),
+                                  _mm256_adds_epu8(native(x), _mm256_set1_epi8(0x70)));
+  }
+  return bits_as<Bytes>(result);
+#elif defined(__aarch64__)
+  Bytes result = {};
+  TERCEL_UNROLL for (int row = 0; row < 256; row += 64, x -= 64) result |=
+      vqtbl4q_u8(vld1q_u8_x4(table + row), x);
+  return result;
+#else
+  uint8_t entries[kVectorBytes];
+  store(entries, x);
+  for (uint8_t& entry : entries) entry = table[entry];
+  return load<Bytes>(entries);
+#endif
+}
+
+}  // namespace
+}  // namespace tercel::cpu

@@ -1,0 +1,238 @@
+"""Networks in eight bits against the reference path: sums exactly, a requantized layer within one step."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+from support import assert_same, load, make_model, run
+
+BYTES = (np.uint8, np.int8)
+
+
+class Net:
+    """Builds a random model. Names stand for edges, and arrays for constants."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.nodes, self.constants, self.feeds = [], {}, {}
+        self.dtype = self.pick(*BYTES)
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def bytes(self, shape, dtype):
+        """A quarter of the tensors hold nothing but extremes, which is where 16-bit sums saturate."""
+        limits = np.iinfo(dtype)
+        if self.rng.random() < 0.25:
+            return self.rng.choice(np.array([limits.min, limits.max], dtype), shape)
+        return self.rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+    def feed(self, array):
+        self.feeds[name := f"input{len(self.feeds)}"] = np.asarray(array)
+        return name
+
+    def name(self, value):
+        if value is None or isinstance(value, str):
+            return value or ""
+        self.constants[name := f"constant{len(self.constants)}"] = value
+        return name
+
+    def __call__(self, op, *inputs, outputs=1, **attributes):
+        names = [f"{op}{len(self.nodes)}_{i}" for i in range(outputs)]
+        self.nodes.append(helper.make_node(op, [self.name(x) for x in inputs], names, **attributes))
+        return names[0] if outputs == 1 else names
+
+    def coding(self, scale=0.03):
+        return np.float32(scale * self.rng.uniform(0.7, 1.4)), self.bytes((), self.dtype)
+
+    def real_input(self, shape, coding=None):
+        return self("DequantizeLinear", self.feed(self.bytes(shape, self.dtype)), *(coding or self.coding()))
+
+    def rounded(self, x, coding=None):
+        coding = coding or self.coding()
+        return self("DequantizeLinear", self("QuantizeLinear", x, *coding), *coding)
+
+    def weights(self, shape, axis):
+        """Values, scales and zero points, of a size that keeps a layer's outputs like its inputs."""
+        dtype, count = self.pick(*BYTES), self.pick((), (shape[axis],))
+        scales = self.rng.uniform(0.5, 1, count) / 100 / np.sqrt(np.prod(shape) / shape[axis])
+        middle = np.full(count, 128 if dtype == np.uint8 else 0, dtype)
+        return self.bytes(shape, dtype), np.float32(scales), self.pick(middle, self.bytes(count, dtype))
+
+    def convolution(self):
+        """The shapes of an input and of weights, and the attributes."""
+        rank = self.pick(1, 2, 2, 2, 2, 3)
+        groups, channels, filters = self.pick(
+            *[(1, self.pick(1, 3, 4, 16, 22, 72), self.pick(1, 5, 16, 32, 40, 64, 100))] * 3,
+            *[(self.pick(3, 16, 24, 48, 64, 72, 150), 1, 1)] * 2,
+            (self.pick(2, 3, 8), self.pick(1, 4, 6), self.pick(2, 4, 17)),
+        )
+        kernel = [self.pick(1, 1, 2, 3, 3, 5 if rank < 3 else 1) for _ in range(rank)]
+        dilations = [self.pick(1, 1, 1, 2) for _ in kernel]
+        room = {1: 150, 2: self.pick(6, 20, 70), 3: 5}[rank]
+        sizes = [(k - 1) * d + 1 + self.rng.integers(room) for k, d in zip(kernel, dilations, strict=True)]
+        attributes = {
+            "group": groups,
+            "dilations": dilations,
+            "strides": [self.pick(1, 1, 2) for _ in kernel],
+            "pads": [self.pick(0, k // 2, k // 2, k) for k in kernel * 2],
+        }
+        shape = (self.pick(1, 1, 2), groups * channels, *sizes)
+        return shape, (groups * filters, channels, *kernel), attributes
+
+    def product(self):
+        depth = self.pick(1, 7, 32, 130, 4500)
+        rows = self.pick((), (1,), (9,), (2, 33), (120,), (0,))
+        return (*rows, depth), (depth, self.pick(1, 15, 48, 70, 200)), {}
+
+    def compare(self, outputs, kernels, tmp_path, steps=0, rtol=0.0, atol=0.0):
+        """`kernels` is every step that may run, but for views, by its first word or as "int8"."""
+        declared = {name: (array.dtype, array.shape) for name, array in self.feeds.items()}
+        model = make_model(self.nodes, declared, outputs, self.constants, opset=21)
+        session = load(model, enable_profiling=True, profile_file_prefix=str(tmp_path / "profile"))
+        results = session.run(None, self.feeds)
+        for actual, expected in zip(results, run(model, self.feeds, optimize=False), strict=True):
+            if steps:
+                assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+                difference = np.abs(actual.astype(int) - expected)
+                assert difference.max(initial=0) <= steps
+                assert np.count_nonzero(difference) <= 2 + 0.02 * difference.size
+            else:
+                assert_same(actual, expected, rtol, atol)
+        if results[0].size:
+            events = json.loads(Path(session.end_profiling()).read_text())
+            ran = {re.findall(r"int8|^\w+", event["args"]["op_name"])[-1] for event in events}
+            assert ran <= {*kernels, "Lookup", "Transpose", "Reshape", "Split", "Concat"}
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_integer_layers_are_exact(seed, tmp_path):
+    net = Net(seed)
+    is_conv = seed % 3 > 0
+    shape, weight_shape, attributes = net.convolution() if is_conv else net.product()
+    weights, _, zeros = net.weights(weight_shape, 0 if is_conv else 1)
+    zero = net.pick(lambda _: None, lambda zero: zero, net.feed)(net.bytes((), net.dtype))
+    x = net.feed(net.bytes(shape, net.dtype))
+    y = net("ConvInteger" if is_conv else "MatMulInteger", x, weights, zero, zeros, **attributes)
+    net.compare([y], ["int8"], tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_requantized_layers(seed, tmp_path):
+    net = Net(seed)
+    op = net.pick("Conv", "Conv", "Conv", "MatMul", "Gemm")
+    shape, weight_shape, attributes = net.convolution() if op == "Conv" else net.product()
+    axis = 0 if op == "Conv" else 1
+    if op == "Gemm":
+        attributes = {"transA": net.pick(0, 1), "transB": net.pick(0, 1), "alpha": 0.5, "beta": 2.0}
+        shape = (5, shape[-1])[:: -1 if attributes["transA"] else 1]
+        weight_shape, axis = (weight_shape[::-1], 0) if attributes["transB"] else (weight_shape, 1)
+    weights = net.weights(weight_shape, axis)
+    bias = net.rng.integers(-3000, 3000, weight_shape[axis], np.int32)
+    if op != "Gemm" and net.pick(False, True):
+        x = net.feed(net.bytes(shape, net.dtype))
+        y = net(
+            f"QLinear{op}", x, *net.coding(), *weights, *net.coding(), *[bias][: op == "Conv"], **attributes
+        )
+    else:
+        inputs = [net.real_input(shape), net("DequantizeLinear", *weights, axis=axis)]
+        if op != "MatMul":
+            inputs.append(net("DequantizeLinear", bias, np.float32(3e-4)))
+        y = net(op, *inputs, **attributes)
+        y = net("QuantizeLinear", net("Relu", y) if net.pick(False, True) else y, *net.coding())
+    net.compare([y], ["int8"], tmp_path, steps=1)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_activation_and_residual_join_the_layer(seed, tmp_path):
+    net = Net(seed)
+    channels = net.pick(8, 16, 32, 48, 64, 88)
+    groups = net.pick(1, channels)
+    x = net.real_input((net.pick(1, 2), channels, 9, net.pick(7, 60)))
+    weights = net("DequantizeLinear", *net.weights((channels, channels // groups, 3, 3), 0), axis=0)
+    y = net.rounded(net("Conv", x, weights, pads=[1] * 4, group=groups))
+    gate = net.rounded(net(net.pick("Sigmoid", "HardSigmoid"), y), net.coding(1 / 200))
+    y = net.rounded(net("Mul", y, gate), net.coding(0.1))
+    y = net.rounded(net(net.pick("Add", "Sub"), *net.pick((x, y), (y, x))), net.coding(0.2))
+    y = net("QuantizeLinear", net("Concat", y, x, axis=1), *net.coding(0.5))
+    net.compare([y], ["int8"], tmp_path, steps=1)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_dynamic_quantization(seed, tmp_path):
+    net = Net(seed)
+    is_conv = seed % 2 > 0
+    shape, weight_shape, attributes = net.convolution() if is_conv else net.product()
+    weights, scales, zeros = net.weights(weight_shape, 0 if is_conv else 1)
+    by_filter = (-1,) + (1,) * (len(shape) - 2) * is_conv
+    filters = weight_shape[0 if is_conv else 1]
+    x = net.feed(np.float32(net.rng.normal(net.pick(0, 3, -3), 1, shape)))
+    x, scale, zero = net("DynamicQuantizeLinear", x, outputs=3)
+    y = net("ConvInteger" if is_conv else "MatMulInteger", x, weights, zero, zeros, **attributes)
+    if net.pick(False, True):
+        y = net("Add", y, net.feed(net.rng.integers(-999, 999, filters, np.int32).reshape(by_filter)))
+    y = net("Mul", net("Cast", y, to=TensorProto.FLOAT), net("Mul", scale, scales.reshape(by_filter)))
+    y = net("Add", np.float32(net.rng.normal(0, 1, filters)).reshape(by_filter), y)
+    y = net(net.pick("Relu", "Gelu", "Identity"), y)
+    net.compare([y], ["int8", "DynamicQuantizeLinear"], tmp_path, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_coders_are_exact_in_any_layout(seed, tmp_path):
+    net = Net(seed)
+    shape = [net.pick(1, 3, 16, 70) for _ in range(3)]
+    x = np.float32(net.rng.integers(-600, 600, shape) / 2)
+    x.flat[:: net.pick(7, 11)] = net.pick(np.nan, np.inf, -np.inf, 1e30, 0)
+    x = net("Transpose", net.feed(x), perm=net.rng.permutation(3).tolist())
+    x = net("Slice", x, *(np.array([n]) for n in (0, net.pick(2, 99), net.pick(0, 1, 2), net.pick(1, 2))))
+    y = net.rounded(x, (np.float32(net.pick(1, 0.3, 2)), net.bytes((), net.dtype)))
+    kernels = ["QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Slice"]
+    net.compare([y, *net("DynamicQuantizeLinear", x, outputs=3)], kernels, tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_tables_and_moves_are_exact(seed, tmp_path):
+    net = Net(seed)
+    coding = net.coding()
+    x = net("Transpose", net.real_input((2, 9, 11, net.pick(2, 16, 70, 128)), coding), perm=[0, 3, 1, 2])
+    x = net(
+        "MaxPool",
+        net.rounded(x, coding),
+        kernel_shape=[3, 2],
+        pads=[1, 1, 1, 0],
+        strides=[net.pick(1, 2)] * 2,
+    )
+    x = net.rounded(net("Resize", net.rounded(x, coding), None, np.float32([1, 1, 2, 3])))
+    a, b = (net.rounded(part) for part in net("Split", x, axis=1, num_outputs=2, outputs=2))
+    a = net("Mul", a, net(net.pick("Tanh", "LeakyRelu", "Softplus"), net("Sub", a, np.float32(0.25))))
+    y = net("QuantizeLinear", net("Concat", b, net.rounded(a), axis=net.pick(1, 3)), *net.coding())
+    net.compare([y], ["MaxPool", "Resize"], tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_pairs_broadcast(seed, tmp_path):
+    net = Net(seed)
+    shape = [net.pick(1, 2, 5, 70) for _ in range(3)]
+    a, b = (net.real_input([net.pick(n, n, 1) for n in shape[net.pick(0, 0, 1, 3) :]]) for _ in range(2))
+    y = net("QuantizeLinear", net(net.pick("Add", "Sub", "Mul"), a, b), *net.coding(0.1))
+    net.compare([y], ["int8"], tmp_path, steps=1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_global_average(seed, tmp_path):
+    net = Net(seed)
+    y = net("GlobalAveragePool", net.real_input((net.pick(1, 5), net.pick(3, 72, 200), 7, net.pick(1, 9))))
+    net.compare([y], ["GlobalAveragePool"], tmp_path, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.skipif("TERCEL_ISA" in os.environ, reason="the instruction set is chosen already")
+@pytest.mark.parametrize("isa", ["baseline", "avx2", "avxvnni", "avx512", "neondot"])
+def test_other_instruction_sets(isa):
+    command = [sys.executable, "-m", "pytest", "-xq", "-p", "no:cacheprovider", __file__]
+    subprocess.run(command, env=os.environ | {"TERCEL_ISA": isa}, check=True)
