@@ -101,7 +101,7 @@ Type exported(Type type) {
 Type either(const Type& a, const Type& b) {
   if (a.kind == Kind::Optional || b.kind == Kind::Optional)
     return Type::holding(Kind::Optional, without_shapes(either(without_optional(a), without_optional(b))));
-  // The specification has both sides agree in all but shape, and the kernels check that they do.
+  // The specification has both sides agree in all but shape.
   if (a.kind == Kind::Unknown || b.kind == Kind::Unknown)
     return without_shapes(a.kind == Kind::Unknown ? b : a);
   const bool both_typed = a.dtype != DType::Undefined && b.dtype != DType::Undefined;

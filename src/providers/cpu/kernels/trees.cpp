@@ -8,6 +8,10 @@ namespace {
 
 using Bytes = int8_t __attribute__((vector_size(kVectorBytes)));
 using ByteLanes = int8_t __attribute__((vector_size(kLanes)));
+using HalfFloats = float __attribute__((vector_size(kVectorBytes / 2)));
+using Doubles = double __attribute__((vector_size(kVectorBytes)));
+using TargetWeights = float __attribute__((vector_size(4 * kTargetsAtOnce)));
+using TargetSums = double __attribute__((vector_size(8 * kTargetsAtOnce)));
 
 /// Each step waits for the last, so this many vectors hide its latency.
 constexpr int kSweptVectors = 8;
@@ -144,17 +148,15 @@ void walk_rows(const ForestView& forest, const PackedTree& tree, const RowBlock&
   }
 }
 
-template <int kCount>
+template <class Narrow, class Wide>
 TERCEL_INLINE void add_floats(double* sums, const void* floats) {
-  typedef float Narrow __attribute__((vector_size(4 * kCount)));  // GCC ignores a dependent size in `using`.
-  typedef double Wide __attribute__((vector_size(8 * kCount)));
   store(sums, load<Wide>(sums) + __builtin_convertvector(load<Narrow>(floats), Wide));
 }
 
 TERCEL_INLINE void add_weights(const ForestView& forest, uint32_t payload, double* sums) {
   const float* weights = forest.weights + payload;
   for (int64_t i = 0, count = forest.targets; i < count; i += kTargetsAtOnce)
-    add_floats<kTargetsAtOnce>(sums + i, weights + i);
+    add_floats<TargetWeights, TargetSums>(sums + i, weights + i);
 }
 
 void add_votes_of_row(const ForestView& forest, const RowBlock& block, int64_t row) {
@@ -200,7 +202,7 @@ void add_votes(const ForestView& forest, const RowBlock& block) {
     } else {
       double* sums = block.sums + tree->target * block.padded_rows;
       for (int64_t row = 0, rows = block.padded_rows; row < rows; row += kLanes / 2)
-        add_floats<kLanes / 2>(sums + row, payloads + row);
+        add_floats<HalfFloats, Doubles>(sums + row, payloads + row);
     }
   }
 }
