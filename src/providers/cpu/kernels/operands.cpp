@@ -109,8 +109,9 @@ void scale_panel(float* panel, int vectors, int paired, const Scaling& scaling, 
     Floats squares = {};
     Floats largest = {};
     for (int64_t k = 0; k < scaling.depth; ++k) {
-      const Floats value = column[k * vectors] *=
-          rough * (scaling.balance[k] == 0 ? 0 : 1 / scaling.balance[k]);
+      // One factor at a time: for a dead column at a dead depth, their product overflows.
+      const Floats value = column[k * vectors] =
+          column[k * vectors] * rough * (scaling.balance[k] == 0 ? 0 : 1 / scaling.balance[k]);
       squares = fma(value, value, squares);
       largest = max(largest, abs(value));
     }
