@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 from huggingface_hub import hf_hub_download
 from PIL import Image, ImageDraw, ImageFont
 
@@ -58,9 +59,24 @@ def kokoro_voice() -> Array:
             return np.frombuffer(voice.read(), np.float32).reshape(-1, 1, 256)
 
 
+def zero_imaginary_ends(graph: onnx.GraphProto) -> None:
+    """The first and last bins of a real signal's spectrum are real. ONNX Runtime leaves about 1e-7 there,
+    whose sign then makes Kokoro's phase pi or -pi, so no other engine could agree with it."""
+    index, stft = next((i, node) for i, node in enumerate(graph.node) if node.op_type == "STFT")
+    window = next(tensor for tensor in graph.initializer if tensor.name == stft.input[2])
+    mask = np.ones((window.dims[0] // 2 + 1, 2), np.float32)
+    mask[[0, -1], 1] = 0
+    graph.initializer.append(onnx.numpy_helper.from_array(mask, "real_ends"))
+    masking = onnx.helper.make_node("Mul", ["raw_spectrum", "real_ends"], stft.output)
+    stft.output[0] = "raw_spectrum"
+    graph.node.insert(index + 1, masking)
+
+
 def kokoro(path: Path, variant: str = "model") -> Cases:
     repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
-    shutil.copyfile(hf_hub_download(repository, f"onnx/{variant}.onnx"), path)
+    model = onnx.load(hf_hub_download(repository, f"onnx/{variant}.onnx"))
+    zero_imaginary_ends(model.graph)
+    onnx.save(model, path)
     tokenizer = Path(hf_hub_download(repository, "tokenizer.json"))
     vocabulary = json.loads(tokenizer.read_bytes())["model"]["vocab"]
     styles = kokoro_voice()
