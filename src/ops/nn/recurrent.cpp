@@ -225,10 +225,6 @@ class PlainMath final : public RecurrentMath<T> {
   const RunContext& context_;
 };
 
-Recurrent recurrent_of(const Node& node) {
-  return {node.attributes, node.is("LSTM") ? Cell::Lstm : node.is("GRU") ? Cell::Gru : Cell::Rnn};
-}
-
 void infer_network(InferContext& context) {
   const Recurrent recurrent = recurrent_of(context.node);
   context.require_same_dtype({kX, kW, kR});
@@ -263,6 +259,16 @@ Recurrent::Recurrent(const Attributes& attributes, Cell cell)
   reverses = direction != 0;
   activations = activations_of(attributes, cell, directions);
   TERCEL_CHECK(clip >= 0, ErrorCode::InvalidModel, "clip must not be negative, but is {}", clip);
+}
+
+Recurrent recurrent_of(const Node& node) {
+  return {node.attributes, node.is("LSTM") ? Cell::Lstm : node.is("GRU") ? Cell::Gru : Cell::Rnn};
+}
+
+void check_sequence_lengths(const Shape& lengths, int64_t steps) {
+  for (const int64_t length : lengths)
+    TERCEL_CHECK(length >= 0 && length <= steps, "sequence_lens holds {}, but there are {} steps", length,
+                 steps);
 }
 
 void infer_recurrent(InferContext& context, const Recurrent& recurrent, const Dim& hidden) {
@@ -309,10 +315,7 @@ void run_recurrent(const RunContext& context, const Recurrent& recurrent, int64_
   const Tensor x = time_major(recurrent, context.input(kX)).dense();
   const Shape lengths = context.has(kLengths) ? context.integers("", kLengths) : Shape(x.dim(1), x.dim(0));
   if (lengths.empty()) return;
-  for (const int64_t length : lengths) {
-    TERCEL_CHECK(length >= 0 && length <= x.dim(0), "sequence_lens holds {}, but there are {} steps", length,
-                 x.dim(0));
-  }
+  check_sequence_lengths(lengths, x.dim(0));
   for (int direction = 0; direction < recurrent.directions; ++direction) {
     Pass<T>(context, recurrent, math, direction, x.dim(1), hidden).run(x, lengths);
   }

@@ -46,6 +46,10 @@ struct Recurrent {
   std::vector<RecurrentActivation> activations;
 };
 
+/// For a node of one of the three standard operators.
+Recurrent recurrent_of(const Node& node);
+void check_sequence_lengths(const Shape& lengths, int64_t steps);
+
 /// The shape rule for everything but W and R, whose layout an operator may change.
 void infer_recurrent(InferContext& context, const Recurrent& recurrent, const Dim& hidden);
 

@@ -12,6 +12,8 @@ namespace {
 // clang-format off
 constexpr LoweringRule kLeadingRules[] = {
     lower_conv,
+    lower_conv_transpose,
+    lower_recurrent,
     lower_block_matmul,
     lower_matmul,
     lower_decoding,
@@ -19,6 +21,7 @@ constexpr LoweringRule kLeadingRules[] = {
     lower_pool,
     lower_resize,
     lower_softmax,
+    lower_group_norm,
     lower_layer_norm,
     lower_concat,
     lower_predictor,

@@ -2,6 +2,7 @@
 #include "providers/cpu/kernels/elementwise.h"
 
 #include "core/parallel.h"
+#include "ops/math/activation.h"
 #include "providers/cpu/epilogue.h"
 #include "providers/cpu/isa.h"
 #include "providers/cpu/rules.h"
@@ -26,17 +27,26 @@ struct Instruction {
 /// The node as an instruction on its inputs 0 and 1.
 std::optional<Instruction> instruction_of(const Node& node) {
   constexpr std::pair<std::string_view, Operation> kOperations[] = {
-      {"Neg", Operation::Negate}, {"Abs", Operation::Abs},      {"Sqrt", Operation::Sqrt},
-      {"Exp", Operation::Exp},    {"Erf", Operation::Erf},      {"Add", Operation::Add},
-      {"Sum", Operation::Add},    {"Sub", Operation::Subtract}, {"Mul", Operation::Multiply},
-      {"Div", Operation::Divide}, {"Min", Operation::Min},      {"Max", Operation::Max},
-      {"PRelu", Operation::PRelu}};
+      {"Neg", Operation::Negate},   {"Abs", Operation::Abs},
+      {"Sqrt", Operation::Sqrt},    {"Exp", Operation::Exp},
+      {"Erf", Operation::Erf},      {"Add", Operation::Add},
+      {"Sum", Operation::Add},      {"Sub", Operation::Subtract},
+      {"Mul", Operation::Multiply}, {"Div", Operation::Divide},
+      {"Min", Operation::Min},      {"Max", Operation::Max},
+      {"PRelu", Operation::PRelu},  {"Reciprocal", Operation::Reciprocal},
+      {"Log", Operation::Log},      {"Sin", Operation::Sin},
+      {"Cos", Operation::Cos},      {"Softplus", Operation::Softplus},
+      {"Mish", Operation::Mish}};
   if (!is_float32(node.input(0)) || !node.output() || kernel_of(node) || node.op->context)
     return std::nullopt;
   if (const auto activation = activation_of(node)) return Instruction{Operation::Activate, *activation};
-  if (node.is("Pow") && scalar_of(node.input(1)) == 2.0F &&
-      node.input(1)->type.rank() <= std::max(node.input(0)->type.rank(), 0)) {
-    return Instruction{Operation::Multiply};
+  if (node.is("Pow") && node.input(1)->type.rank() <= std::max(node.input(0)->type.rank(), 0)) {
+    if (scalar_of(node.input(1)) == 2.0F) return Instruction{Operation::Multiply};
+    if (scalar_of(node.input(1)) == 3.0F) return Instruction{Operation::Cube};
+  }
+  if (node.is("Elu") || node.is("Selu")) {
+    const Coefficients given = coefficients_of(node);
+    return Instruction{Operation::Elu, {{}, given.alpha, node.is("Selu") ? given.beta : 1}};
   }
   for (const auto& [op_type, operation] : kOperations) {
     if (!node.is(op_type)) continue;

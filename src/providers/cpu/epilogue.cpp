@@ -60,6 +60,25 @@ std::optional<Activation> activation_of(const Node& node) {
   return std::nullopt;
 }
 
+void finish_in_place(const Finish& finish, int64_t first_row, int64_t rows, int64_t columns) {
+  const Pitched<float> sums = {finish.output.at(first_row), finish.output.pitch};
+  const ElementwiseKernels& table = kernels<ElementwiseKernels>();
+  if (finish.before.data || finish.after.data)
+    return table.finish_rows({sums.data, sums.pitch}, rows, columns, finish, first_row);
+  if (finish.activation.kind == Kind::None) return;
+  const bool flat = sums.pitch == columns;
+  table.apply(Operation::Activate, finish.activation, {sums.data, sums.pitch}, {}, sums, flat ? 1 : rows,
+              flat ? rows * columns : columns);
+}
+
+Finish from_column(Finish finish, int64_t column) {
+  finish.output.data += column;
+  for (Pitched<const float>* operand : {&finish.before, &finish.after}) {
+    if (operand->data) operand->data += column;
+  }
+  return finish;
+}
+
 void ChannelAffine::absorb(const Lowering& lowering, Node& node, int axis, int64_t channels) {
   while (Node* user = free_user(node)) {
     const bool is_first = user->input(0) == node.output();

@@ -9,6 +9,11 @@ namespace tercel::cpu {
 /// What the node does to input 0, if it is a float32 activation with constant parameters.
 std::optional<Activation> activation_of(const Node& node);
 
+/// Finishes sums that lie in the output already, and so have not overwritten an operand.
+void finish_in_place(const Finish& finish, int64_t first_row, int64_t rows, int64_t columns);
+/// The same for the columns from `column` on.
+Finish from_column(Finish finish, int64_t column);
+
 /// Constant factors and offsets, one for each channel or none at all.
 struct ChannelAffine {
   std::vector<float> factors, bias;

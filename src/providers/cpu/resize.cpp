@@ -5,6 +5,7 @@
 
 #include "core/parallel.h"
 #include "ops/reference.h"
+#include "providers/cpu/blend.h"
 #include "providers/cpu/rules.h"
 #include "runtime/reference_step.h"
 
@@ -12,6 +13,8 @@ namespace tercel::cpu {
 namespace {
 
 constexpr int64_t kGrain = 16384;
+/// With more for each pixel, going axis by axis is faster.
+constexpr int64_t kMostTaps = 16;
 
 class Resize final : public Kernel {
  public:
@@ -21,15 +24,44 @@ class Resize final : public Kernel {
     const InferContext types = context.infer();
     const Shape shape = output_shape(types);
     const Tensor& input = context.input(0);
-    if (input.rank() != 4 || input.stride(1) != 1 || input.dim(1) == 1 || element_count(shape) == 0)
-      return bind_reference(context, types, reference_);
-    auto axes = resize_tables(context.node, input.shape(), [&](int index) { return *types.constant(index); });
-    if (!axes[0].is_identity || !axes[1].is_identity || !axes[2].outside.empty() ||
-        !axes[3].outside.empty()) {
+    // A graph's output has to be planar, which is cheaper to make than to copy to.
+    if (input.rank() < 3 || input.stride(1) != 1 || input.dim(1) == 1 || element_count(shape) == 0 ||
+        context.node.output()->output_count > 0) {
       return bind_reference(context, types, reference_);
     }
-    const Tensor& output = context.pitched_output(0, input.dtype(), shape, channels_last(4));
-    return [&input, &output, down = std::move(axes[2].sources), across = std::move(axes[3].sources)] {
+    auto axes = resize_tables(context.node, input.shape(), [&](int index) { return *types.constant(index); });
+    int64_t taps = 1;
+    bool suits = axes[0].is_identity && axes[1].is_identity;
+    for (const ResizeAxis& axis : axes) {
+      taps = std::min(taps * axis.taps, kMostTaps + 1);
+      suits &= axis.outside.empty();
+    }
+    const bool copies = resize_mode(context.node) == ResizeMode::Nearest && input.rank() == 4;
+    if (!suits || (!copies && (taps > kMostTaps || input.dtype() != DType::Float32)))
+      return bind_reference(context, types, reference_);
+    const Tensor& output = context.pitched_output(0, input.dtype(), shape, channels_last(input.rank()));
+    return copies ? copy_pixels(input, output, axes) : blend_pixels(input, output, axes);
+  }
+
+ private:
+  static Work blend_pixels(const Tensor& input, const Tensor& output, const std::vector<ResizeAxis>& axes) {
+    std::vector<BlendAxis> tables = {BlendAxis::plain(input.dim(0), input.stride(0))};
+    for (int i = 2; i < input.rank(); ++i) {
+      BlendAxis& table = tables.emplace_back();
+      for (int64_t term = 0; term < std::ssize(axes[i].sources); table.close()) {
+        for (const int64_t end = term + axes[i].taps; term < end; ++term)
+          table.terms.push_back(
+              {axes[i].sources[term] * input.stride(i), static_cast<float>(axes[i].weights[term])});
+      }
+    }
+    return [&input, &output, pitch = *row_pitch(output, channels_last(input.rank())),
+            blend = Blend(std::move(tables), input.dim(1))] {
+      blend.run(input.data<float>(), nullptr, {{output.data<float>(), pitch}});
+    };
+  }
+
+  static Work copy_pixels(const Tensor& input, const Tensor& output, const std::vector<ResizeAxis>& axes) {
+    return [&input, &output, down = axes[2].sources, across = axes[3].sources] {
       const auto element = static_cast<int64_t>(size_of(input.dtype()));
       parallel_for(output.dim(0) * output.dim(2), ceil_div(kGrain, output.dim(1) * output.dim(3)),
                    [&](int64_t begin, int64_t end) {
@@ -49,14 +81,13 @@ class Resize final : public Kernel {
     };
   }
 
- private:
   ReferenceKernel reference_;
 };
 
 }  // namespace
 
 bool lower_resize(const Lowering& /*lowering*/, Node& node) {
-  if ((!node.is("Resize") && !node.is("Upsample")) || resize_mode(node) != ResizeMode::Nearest) return false;
+  if (!node.is("Resize") && !node.is("Upsample")) return false;
   if (!is_float(node.input(0)->type.dtype) && !is_integer(node.input(0)->type.dtype)) return false;
   attach_kernel(node, std::make_shared<Resize>(node));
   return true;

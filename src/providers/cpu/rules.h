@@ -6,6 +6,9 @@
 namespace tercel::cpu {
 
 bool lower_conv(const Lowering& lowering, Node& node);
+bool lower_conv_transpose(const Lowering& lowering, Node& node);
+bool lower_recurrent(const Lowering& lowering, Node& node);
+bool lower_group_norm(const Lowering& lowering, Node& node);
 bool lower_matmul(const Lowering& lowering, Node& node);
 bool lower_attention(const Lowering& lowering, Node& node);
 bool lower_pool(const Lowering& lowering, Node& node);

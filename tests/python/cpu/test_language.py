@@ -1,30 +1,15 @@
 """The CPU's kernels for language models, against the reference path."""
 
-import os
-import subprocess
-import sys
-
 import ml_dtypes
 import numpy as np
 import pytest
+from harness import floats, kernels_of, pick
 from onnx.helper import make_node
 from support import assert_same, check, load, make_model, node_model, run
 
 import tercel
 
 MS = "com.microsoft"
-
-
-def floats(rng, *shape):
-    return rng.standard_normal(shape).astype(np.float32)
-
-
-def pick(rng, *choices):
-    return choices[rng.integers(len(choices))]
-
-
-def kernels_of(model, feeds):
-    return [step["kernel"] for step in load(model).profile(feeds)]
 
 
 def nbits_model(rng, a, columns, block_size, accuracy_level):
@@ -216,11 +201,3 @@ def test_a_bound_cache_grows_in_place(optimize):
         session.run_with_iobinding(binding)
         assert_same(binding.get_outputs()[0].numpy(), expected[:, begin:end])
     assert_same(caches, presents)
-
-
-@pytest.mark.skipif("TERCEL_ISA" in os.environ, reason="the instruction set is chosen already")
-@pytest.mark.parametrize("isa", ["baseline", "avx2", "avxvnni", "avx512"])
-def test_lower_instruction_sets(isa):
-    subprocess.run(
-        [sys.executable, "-m", "pytest", "-x", __file__], env=os.environ | {"TERCEL_ISA": isa}, check=True
-    )

@@ -41,6 +41,15 @@ void apply(Operation operation, Activation activation, BlockOperand a, BlockOper
     case Operation::Sqrt: return unary([](Floats x) { return sqrt(x); });
     case Operation::Exp: return unary([](Floats x) { return exp(x); });
     case Operation::Erf: return unary([](Floats x) { return erf(x); });
+    case Operation::Reciprocal: return unary([](Floats x) { return 1.0F / x; });
+    case Operation::Cube: return unary([](Floats x) { return x * x * x; });
+    case Operation::Log: return unary([](Floats x) { return log(x); });
+    case Operation::Sin: return unary([](Floats x) { return sine<false>(x); });
+    case Operation::Cos: return unary([](Floats x) { return sine<true>(x); });
+    case Operation::Softplus: return unary([](Floats x) { return softplus(x); });
+    case Operation::Mish: return unary([](Floats x) { return mish(x); });
+    case Operation::Elu:
+      return unary([=](Floats x) { return (x < 0 ? expm1(x) * activation.alpha : x) * activation.beta; });
     case Operation::Add: return binary([](Floats x, Floats y) { return x + y; });
     case Operation::Subtract: return binary([](Floats x, Floats y) { return x - y; });
     case Operation::Multiply: return binary([](Floats x, Floats y) { return x * y; });

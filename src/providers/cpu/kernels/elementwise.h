@@ -13,6 +13,14 @@ enum class Operation : uint8_t {
   Sqrt,
   Exp,
   Erf,
+  Reciprocal,
+  Cube,
+  Log,
+  Sin,
+  Cos,
+  Softplus,
+  Mish,
+  Elu,  ///< With the activation's alpha, and times its beta.
   // Of two.
   Add,
   Subtract,

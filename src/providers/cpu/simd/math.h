@@ -2,6 +2,8 @@
 // minimax fits on the ranges stated.
 #pragma once
 
+#include <initializer_list>
+
 #include "providers/cpu/simd/simd.h"
 
 namespace tercel::cpu {
@@ -72,6 +74,62 @@ TERCEL_INLINE Floats exp2(Floats x) {
 #else
   return exp2_in_range(clamp(x, -160, 160));
 #endif
+}
+
+TERCEL_INLINE Floats expm1(Floats x) {
+  const Floats near_zero =  // |x| < 0.5
+      fma(x * x,
+          polynomial(x, 0.000199928948F, 0.00139974568F, 0.00833307301F, 0.0416653155F, 0.16666668F, 0.5F),
+          x);
+  return abs(x) < 0.5F ? near_zero : exp(x) - 1.0F;
+}
+
+TERCEL_INLINE Floats log(Floats x) {
+  // x is a power of two times a fraction between the roots of 1/2 and 2.
+  const Ints is_subnormal = x < 0x1p-126F;
+  const Ints bits = bits_as<Ints>(abs(is_subnormal ? x * 0x1p24F : x));
+  const Ints power = (bits - bits_as<int32_t>(0.707106781F)) >> 23;
+  const Floats fraction = bits_as<Floats>(bits - power * (1 << 23));
+  const Floats ratio = (fraction - 1.0F) / (fraction + 1.0F);
+  const Floats result = fma(to_floats(power - (is_subnormal & 24)), splat(0.693147181F),
+                            ratio * polynomial(ratio * ratio, 0.29872157F, 0.399775269F, 0.666667765F, 2.0F));
+  return x > 0 ? (x < kInfinity ? result : x) : x == 0 ? splat(-kInfinity) : splat(__builtin_nanf(""));
+}
+
+TERCEL_INLINE Floats softplus(Floats x) {
+  // The second term makes up for what rounding the sum lost.
+  const Floats small = exp(-abs(x));
+  const Floats sum = 1.0F + small;
+  return max(Floats{}, x) + (log(sum) + (small - (sum - 1.0F)) / sum);
+}
+
+TERCEL_INLINE Floats mish(Floats x) {
+  // tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2).
+  const Floats power = exp(min(splat(20.0F), x));
+  const Floats n = power * (power + 2.0F);
+  return x * (n / (n + 2.0F));
+}
+
+template <bool kCosine>
+[[gnu::noinline]] Floats sine_by_lanes(Floats x) {
+  for (int i = 0; i < kLanes; ++i) x[i] = kCosine ? __builtin_cosf(x[i]) : __builtin_sinf(x[i]);
+  return x;
+}
+
+template <bool kCosine>
+TERCEL_INLINE Floats sine(Floats x) {
+  // Pi is split into parts whose multiples up to here are exact.
+  constexpr float kRange = 6000;
+  const Floats rounded = (kCosine ? fma(x, splat(0.318309886F), splat(0.5F)) : x * 0.318309886F) + kRounder;
+  const Floats turns = rounded - kRounder - (kCosine ? 0.5F : 0.0F);
+  Floats rest = x;
+  for (const float part : {0x1.92p1F, 0x1.fb4p-11F, 0x1.444p-23F, 0x1.68c234p-38F})
+    rest = fma(turns, splat(-part), rest);
+  const Floats value =  // |rest| < 1.58
+      rest * polynomial(rest * rest, 2.60402337e-06F, -0.000198088473F, 0.00833305654F, -0.166666592F, 1.0F);
+  const Floats result = (bits_as<Ints>(rounded) & 1) != 0 ? -value : value;
+  const Ints is_far = abs(x) > kRange;
+  return !any(is_far) ? result : is_far ? sine_by_lanes<kCosine>(x) : result;
 }
 
 /// numerator / (1 + e^-x)

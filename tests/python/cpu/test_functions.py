@@ -1,0 +1,19 @@
+"""Vector functions keep float32's relative accuracy over their whole range."""
+
+import numpy as np
+import pytest
+from harness import Net
+from support import assert_same, run
+
+EDGES = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-45, 1e-39, 3e38, -3e38]
+
+
+@pytest.mark.parametrize("op", ["Log", "Sin", "Cos", "Softplus", "Mish", "Elu", "Selu", "Reciprocal", "Pow"])
+def test_function(op):
+    net = Net(0)
+    rng = net.rng
+    spread = np.exp(rng.uniform(-87, 88, 3000)) * rng.choice([-1, 1], 3000)
+    near_zeros = np.arange(-4000, 4000) * np.pi / 2
+    x = np.concatenate([EDGES, spread, near_zeros, rng.uniform(-90, 90, 3000), rng.normal(1, 1, 3001)])
+    y = net(op, net.input(x.astype(np.float32)), *[np.float32(3)] * (op == "Pow"))
+    assert_same(run(net.model(y), net.feeds), net.expected(y), rtol=1e-6, atol=1e-36)

@@ -1,0 +1,56 @@
+"""RNN, GRU and LSTM on packed weights."""
+
+import numpy as np
+import pytest
+from harness import Net, floats, pick
+
+import tercel
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def network(net, op, steps, batch, hidden, lengths=None):
+    rng = net.rng
+    direction, layout = pick(rng, "forward", "reverse", "bidirectional"), pick(rng, 0, 0, 1)
+    directions, width, depth = 1 + (direction == "bidirectional"), GATES[op] * hidden, pick(rng, 3, 130)
+    x = floats(rng, *((batch, steps) if layout else (steps, batch)), depth)
+    x = (
+        net.input(x)
+        if rng.random() < 0.5
+        else net("Transpose", net.input(x.swapaxes(0, 1).copy()), perm=[1, 0, 2])
+    )
+    state = (batch, directions, hidden) if layout else (directions, batch, hidden)
+    inputs = [
+        floats(rng, directions, width, depth) / np.float32(depth**0.5),
+        floats(rng, directions, width, hidden) / np.float32(hidden**0.5),
+        pick(rng, None, floats(rng, directions, 2 * width)),
+        None if lengths is None else net.input(lengths.astype(np.int32)),
+        *(net.input(floats(rng, *state)) if rng.random() < 0.6 else None for _ in range(1 + (op == "LSTM"))),
+    ]
+    settings = {"linear_before_reset": pick(rng, 0, 1)} if op == "GRU" else {}
+    settings |= {"hidden_size": hidden, "direction": direction, "layout": layout}
+    return net(op, x, *inputs, outputs=2 + (op == "LSTM"), **settings)
+
+
+@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("op", GATES)
+def test_random_network(op, seed):
+    net = Net([seed, GATES[op]])
+    rng = net.rng
+    steps, batch = pick(rng, 0, 1, 6, 11), pick(rng, 1, 3, 14)
+    lengths = pick(rng, None, rng.integers(0, steps + 1, batch))
+    net.check(*network(net, op, steps, batch, pick(rng, 1, 16, 37, 70), lengths))
+
+
+@pytest.mark.parametrize("op", GATES)
+def test_a_step_that_threads_share(op):
+    net = Net(GATES[op])
+    net.check(*network(net, op, 3, 1, 730))
+
+
+@pytest.mark.parametrize("length", [-1, 5])
+def test_lengths_are_checked(length):
+    net = Net(0)
+    model = net.model(*network(net, "LSTM", 4, 2, 8, np.array([1, length])))
+    with pytest.raises(Exception, match="sequence_lens"):
+        tercel.InferenceSession(model.SerializeToString()).run(None, net.feeds)
