@@ -188,6 +188,24 @@ int available_cores() {
   return static_cast<int>(std::max<int64_t>(cores, 1));
 }
 
+int current_core() {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return -1;
+#endif
+}
+
+void leave_core() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(sched_getcpu(), &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}
+
 void on_fork_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
 
 bool has_arm_feature([[maybe_unused]] ArmFeature feature) {

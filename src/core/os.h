@@ -24,6 +24,10 @@ void free_pages(void* pages, size_t bytes);
 
 /// How many threads can run at once, given the affinity mask and the cgroup's quota.
 int available_cores();
+/// The core that this thread is on, or -1 where the system does not say.
+int current_core();
+/// Moves this thread to another core that it may use, if there is one. It is not pinned there.
+void leave_core();
 /// Has `handler` called in the child of every later fork.
 void on_fork_child(void (*handler)());
 /// A monotonic clock.

@@ -91,6 +91,8 @@ class Pool {
   /// Returns false, having run nothing, if another thread is using the pool.
   bool try_run(int threads, int64_t count, const FunctionRef<void(int64_t)>& task) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    bool woke = hired_ < threads;
+    callers_core_.store(os::current_core(), std::memory_order_relaxed);
     threads = hire(threads);
     for (int i = 0; i < threads; ++i) {
       Seat& seat = seats_[i];
@@ -100,7 +102,10 @@ class Pool {
       if (i == 0 || seat.state.exchange(Seat::kInvited, std::memory_order_acq_rel) != Seat::kAsleep) continue;
       const std::scoped_lock lock(seat.mutex);
       seat.wake.notify_one();
+      woke = true;
     }
+    // Virtual machines often wake a thread on its waker's core, where it must run once to move off.
+    if (woke) std::this_thread::yield();
     work(0);
     for (int i = 1; i < threads; ++i) dismiss(i);
     const std::exception_ptr error = error_ ? std::exchange(error_, nullptr) : nullptr;
@@ -163,6 +168,11 @@ class Pool {
 
   [[noreturn]] void serve(int index) {
     Seat& seat = seats_[index];
+    const auto make_way = [this] {
+      const int core = os::current_core();
+      if (core >= 0 && core == callers_core_.load(std::memory_order_relaxed)) os::leave_core();
+    };
+    make_way();
     while (true) {
       if (!spin_until([&] { return seat.state.load(std::memory_order_relaxed) == Seat::kInvited; })) {
         std::unique_lock lock(seat.mutex);
@@ -170,6 +180,8 @@ class Pool {
         if (seat.state.compare_exchange_strong(idle, Seat::kAsleep)) {
           seat.wake.wait(lock, [&] { return seat.state.load() != Seat::kAsleep; });
         }
+        lock.unlock();
+        make_way();
       }
       const auto* closures = reinterpret_cast<const char*>(seat.task.load(std::memory_order_relaxed));
       for (int offset = 0; offset < kClosureBytes; offset += kAlignment)
@@ -184,6 +196,7 @@ class Pool {
   Seat seats_[kMaxThreads];
   std::atomic<bool> busy_{false};
   int hired_ = 1;
+  std::atomic<int> callers_core_{-1};
   std::mutex error_mutex_;
   std::exception_ptr error_;
 };
