@@ -32,6 +32,7 @@ struct Formulas {
   const Pattern exponential = op("Exp", x - largest).named(2);
   const Pattern total = op("ReduceSum", exponential).named(3);
   const Pattern softmax = exponential / total;
+  const Pattern log_softmax = x - largest - op("Log", total);
 
   const Pattern epsilon = Pattern::any_number(0);
   const Pattern mean_square = op("ReduceMean", x* x).named(1);
@@ -92,11 +93,16 @@ bool recognise_activation(Rewriter& rewriter, Node& node) {
 
 bool recognise_softmax(Rewriter& rewriter, Node& node) {
   const Formulas& f = formulas();
-  const auto found = is_narrow_product(node) ? match(f.softmax, node.output()) : std::nullopt;
+  // LogSoftmax gains accuracy too, in any type: the spelled-out sum loses what is small beside 1.
+  const bool takes_log = is_one_of(node, {"Sub"}) && made_by(node.input(1), "Log");
+  const auto found = takes_log || is_narrow_product(node)
+                         ? match(takes_log ? f.log_softmax : f.softmax, node.output())
+                         : std::nullopt;
   if (!found) return false;
   const Shape axes = kept_reduction_axes((*found)[f.largest]);
   if (axes.size() != 1 || axes != kept_reduction_axes((*found)[f.total])) return false;
-  rewriter.replace(node.output(), rewriter("Softmax", {(*found)[f.x]}, {{"axis", axes[0]}}));
+  rewriter.replace(node.output(),
+                   rewriter(takes_log ? "LogSoftmax" : "Softmax", {(*found)[f.x]}, {{"axis", axes[0]}}));
   return true;
 }
 

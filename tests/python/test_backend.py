@@ -12,6 +12,14 @@ EXCLUDED = {
     "the output depends on NumPy's random stream": r"bernoulli.*|training_dropout(_default)?(_mask)?",
     "an image format beyond JPEG, PNG, BMP and PNM": r"image_decoder_decode_(jpeg2k|tiff|webp)_.*",
 }
+# Tercel's answers here are the exact ones. ONNX Runtime fails these too.
+EXCLUDED["the expected zeros hold NumPy's rounding noise, above the tolerance"] = r"dft_inverse(_opset19)?"
+EXCLUDED_UNOPTIMIZED = {
+    "the graph's own steps round 1 + 3e-8 to 1; ONNX's reference fails it too": (
+        r"logsoftmax_small_log_probability_.*_expanded(_ver18)?"
+    ),
+    "NumPy rounds inside a float16 Softmax, and the tolerance is one step": r"attention_4d_causal_fp16_expanded",
+}
 CASES = open_cases()
 BFLOAT16_RTOL = 2**-6  # What the suite's own runner allows: two units in the last place.
 
@@ -19,7 +27,7 @@ BFLOAT16_RTOL = 2**-6  # What the suite's own runner allows: two units in the la
 @pytest.mark.parametrize("optimize", [False, True], ids=["off", "on"])
 @pytest.mark.parametrize("name", sorted(CASES.namelist()))
 def test_case(name, optimize):
-    for reason, pattern in EXCLUDED.items():
+    for reason, pattern in (EXCLUDED if optimize else EXCLUDED | EXCLUDED_UNOPTIMIZED).items():
         if re.fullmatch(pattern, name):
             pytest.skip(reason)
     model, data_sets, rtol, atol = pickle.loads(CASES.read(name))

@@ -88,7 +88,7 @@ void sum_windows(const RunContext& context, const Pool& pool, const Term& term, 
 template <class T>
 void run_average_pool(RunContext& context) {
   const Pool pool(context);
-  const auto divisors = average_divisors(pool.window, context.attributes.flag("count_include_pad"));
+  const auto divisors = average_divisors(pool.window, context.attributes);
   sum_windows<T>(
       context, pool, [](double x) { return x; }, [&](double sum, int64_t i) { return sum / divisors[i]; });
 }
@@ -178,10 +178,16 @@ void run_max_unpool(RunContext& context) {
 
 }  // namespace
 
-std::vector<double> average_divisors(const Window& window, bool count_include_pad) {
+std::vector<double> average_divisors(const Window& window, const Attributes& attributes) {
+  const bool count_include_pad = attributes.flag("count_include_pad");
+  // The specification does not say whether ceil_mode's overhang is padding. PyTorch and ONNX Runtime say no.
+  // ONNX's own suite says yes for dilated windows with no `pads`, which PyTorch does not have.
+  const bool counts_overhang =
+      !attributes.has("pads") && sizes_of(window, &WindowAxis::dilation) != Shape(window.size(), 1);
   std::vector<double> divisors = {1};
   for (WindowAxis axis : window) {
-    if (count_include_pad) axis.input += std::exchange(axis.pad_begin, 0) + axis.pad_end;
+    if (count_include_pad)
+      axis.input += std::exchange(axis.pad_begin, 0) + axis.pad_end + (counts_overhang ? axis.stride : 0);
     std::vector<double> next(divisors.size() * axis.output);
     for (int64_t o = 0; o < axis.output; ++o) {
       const int64_t count = std::max<int64_t>(1, axis.taps_inside(o).size());

@@ -7,6 +7,6 @@
 namespace tercel {
 
 /// For each output of one plane, how many elements AveragePool divides by. At least 1.
-std::vector<double> average_divisors(const Window& window, bool count_include_pad);
+std::vector<double> average_divisors(const Window& window, const Attributes& attributes);
 
 }  // namespace tercel

@@ -132,7 +132,7 @@ class Pool final : public Kernel {
                        is_global ? given.dim(1) : *row_pitch(output, order),
                        coding_.value_or(Coding{})};
     if (averages_) {
-      for (const double divisor : average_divisors(window, attributes.flag("count_include_pad"))) {
+      for (const double divisor : average_divisors(window, attributes)) {
         pooling.factors.push_back(static_cast<float>(1 / divisor));
       }
     }
