@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -41,7 +42,10 @@ def comparison(title: str, figures: Figures, scale: float, mean: bool = True) ->
 
 def cold_start(engine: str, name: str, threads: int) -> dict[str, float]:
     command = [sys.executable, "-m", "bench.probe", engine, name, str(threads)]
-    runs = [json.loads(subprocess.check_output(command, cwd=store.ROOT)) for _ in range(COLD_STARTS)]
+    # NumPy's own threads spin for a while after it is imported, which would count against the engine.
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    outputs = [subprocess.check_output(command, cwd=store.ROOT, env=environment) for _ in range(COLD_STARTS)]
+    runs = [json.loads(output) for output in outputs]
     return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
 
 
