@@ -7,7 +7,6 @@
 
 namespace tercel {
 
-
 struct Slot;
 struct Step;
 

@@ -93,9 +93,11 @@ void ChannelAffine::absorb(const Lowering& lowering, Node& node, int axis, int64
       return;
     std::vector<float> values = to_vector<float>(*constant);
     values.resize(channels, values[0]);
-    // Folding must not take the weights out of float32's range, nor turn an infinity into NaN.
+    // Folding must not take the weights out of float32's range, nor turn an infinity into NaN. Sums start
+    // from the
+    // bias, so a large offset would round every product.
     const auto is_tame = [&](float value) {
-      return scales ? std::abs(value) > 1e-12F && std::abs(value) < 1e12F : std::isfinite(value);
+      return scales ? std::abs(value) > 1e-12F && std::abs(value) < 1e12F : std::abs(value) < 1024;
     };
     if (!std::all_of(values.begin(), values.end(), is_tame)) return;
     bias.resize(channels, 0.0F);

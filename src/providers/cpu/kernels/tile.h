@@ -47,8 +47,33 @@ struct Tile {
     }
 
     const auto* panel = reinterpret_cast<const Words*>(job.panel);
-    const int64_t prefetch_step = kStep * job.prefetch_step;
+    const auto step = [&](int64_t offset) __attribute__((always_inline)) {
+      Words b[kStep][kVectors];
+      TERCEL_UNROLL for (int i = 0; i < kStep * kVectors; ++i) b[i / kVectors][i % kVectors] = panel[i];
+      panel += kStep * kVectors;
+      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Words first = Arithmetic::spread(rows[r] + offset);
+        const Words second = Arithmetic::spread(rows[r] + offset + 4 * (kStep - 1));
+        TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+          Sums& sum = sums[r][v];
+          if (v < kPairedVectors) {
+            sum = Arithmetic::add_products(sum, first + b[kStep - 1][v], second + b[0][v]);
+          } else {
+            sum = Arithmetic::add_products(sum, first, b[0][v]);
+            if (kStep == 2) sum = Arithmetic::add_products(sum, second, b[kStep - 1][v]);
+          }
+        }
+      }
+    };
     const int64_t* run = job.runs;
+    const int64_t* const last = run + job.run_count;
+    if (std::is_same_v<Words, Floats> && kStep == 1 && job.run_words == 1) {
+      // A planar picture: so little happens for each run that an inner loop would show.
+      _Pragma("GCC unroll 1") do step(*run);
+      while (++run != last);
+      return;
+    }
+    const int64_t prefetch_step = kStep * job.prefetch_step;
     do {
       int64_t offset = *run;
       const int64_t end = offset + kWordBytes * job.run_words;
@@ -56,28 +81,13 @@ struct Tile {
         // Hiding the offset keeps it one index for all rows, instead of a pointer for each to set up at every
         // run.
         asm("" : "+r"(offset));
-        Words b[kStep][kVectors];
-        TERCEL_UNROLL for (int i = 0; i < kStep * kVectors; ++i) b[i / kVectors][i % kVectors] = panel[i];
-        panel += kStep * kVectors;
         __builtin_prefetch(prefetch, 0, 2);
         prefetch += prefetch_step;
-        TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-          const Words first = Arithmetic::spread(rows[r] + offset);
-          const Words second = Arithmetic::spread(rows[r] + offset + 4 * (kStep - 1));
-          TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-            Sums& sum = sums[r][v];
-            if (v < kPairedVectors) {
-              sum = Arithmetic::add_products(sum, first + b[kStep - 1][v], second + b[0][v]);
-            } else {
-              sum = Arithmetic::add_products(sum, first, b[0][v]);
-              if (kStep == 2) sum = Arithmetic::add_products(sum, second, b[kStep - 1][v]);
-            }
-          }
-        }
+        step(offset);
         offset += kWordBytes * kStep;
       }
       while (offset != end);
-    } while (++run != job.runs + job.run_count);
+    } while (++run != last);
   }
 };
 
