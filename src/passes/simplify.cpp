@@ -99,8 +99,11 @@ bool expands_quantized_weights(const Node& node) {
   const Tensor& weights = *node.input(0)->constant;
   const bool is_narrow = bits_of(weights.dtype()) <= 8 && weights.dtype() != DType::Bool;
   const auto is_quantized_layer = [&](const Node* user) {
-    return is_one_of(*user, {"Conv", "MatMul", "Gemm"}) && user->input(1) == node.output() &&
-           made_by(user->input(0), "DequantizeLinear");
+    const bool is_operand = is_one_of(*user, {"Conv", "MatMul", "Gemm"})
+                                ? user->input(1) == node.output()
+                                : is_one_of(*user, {"Add", "Sub", "Mul"}) && weights.size() > 1;
+    return is_operand && is_narrow && made_by(user->input(0), "DequantizeLinear") &&
+           made_by(user->input(1), "DequantizeLinear");
   };
   if (std::any_of(node.output()->users.begin(), node.output()->users.end(), is_quantized_layer)) return true;
   return weights.size() > kMostDequantized &&

@@ -17,7 +17,7 @@ bool pairing_pays() { return has_spare_adders() && kernels<DotKernels>().paired.
 
 const TileSet& tiles_for(Arithmetic arithmetic) {
   if (arithmetic == Arithmetic::Plain) return kernels<DotKernels>().plain;
-  if (arithmetic == Arithmetic::Bytes) return *kernels<ByteDotKernels>().tiles;
+  if (arithmetic == Arithmetic::Bytes) return kernels<ByteDotKernels>().to_integers;
   if (arithmetic == Arithmetic::Paired) return kernels<DotKernels>().paired;
   return pairing_pays() ? kernels<ShortDotKernels>().paired : kernels<ShortDotKernels>().plain;
 }

@@ -1,4 +1,4 @@
-#include "providers/cpu/kernels/byte_pair.h"
+#include "providers/cpu/kernels/requantize.h"
 #include "providers/cpu/simd/math.h"
 
 namespace tercel::cpu {
@@ -60,18 +60,21 @@ Bounds find_bounds(Pitched<const float> input, Extent extent) {
 void look_up_block(Pitched<const uint8_t> input, Pitched<uint8_t> output, Extent extent,
                    const uint8_t* table) {
   for_block(extent, [&](int64_t row, int64_t column, auto count) {
-    store_bytes(output.at(row, column), look_up(table, load_bytes(input.at(row, column), count)), count);
+    Bytes x[] = {load_bytes(input.at(row, column), count)};
+    look_up(table, x);
+    store_bytes(output.at(row, column), x[0], count);
   });
 }
 
 void combine(Pitched<const uint8_t> input, const ByteFinish& given, bool varies, Extent extent) {
   const ByteFinish finish = given;
   for_block(extent, [&](int64_t row, int64_t column, auto count) {
-    const Bytes operand =
-        varies ? load_bytes(finish.operand.at(row, column), count) : *finish.operand.at(row) + Bytes{};
-    const Bytes result = combine_pair(finish.pair, load_bytes(input.at(row, column), count), operand);
-    store_bytes(finish.output.at(row, column),
-                finish.last_table ? look_up(finish.last_table, result) : result, count);
+    const Bytes operand[] = {varies ? load_bytes(finish.operand.at(row, column), count)
+                                    : *finish.operand.at(row) + Bytes{}};
+    Bytes x[] = {load_bytes(input.at(row, column), count)};
+    combine_pairs(finish.pair, x, operand);
+    if (finish.last_table) look_up(finish.last_table, x);
+    store_bytes(finish.output.at(row, column), x[0], count);
   });
 }
 

@@ -14,6 +14,10 @@ struct Coding {
   bool operator==(const Coding&) const = default;
 };
 
+struct Extent {
+  int64_t rows, columns;
+};
+
 /// How an instruction set wants its operands.
 struct ByteFormat {
   /// Bytes in an element: two where there is no byte dot product that never saturates.
@@ -26,6 +30,42 @@ struct ByteFormat {
   int prepared;
 
   int per_word() const { return 4 / element; }
+};
+
+/// Two tensors to one: with first = a * a_factor + offset, the steps are first + b * b_term, or
+/// first * (b + b_term).
+struct BytePair {
+  bool multiplies = false;
+  float a_factor = 0, offset = 0, b_term = 0;
+  int zero = 0;
+};
+
+/// Turns sums into numbers: (sum - weight_zeros * the row's sum) * scales + bias. The arrays go by
+/// column, and are padded by kMostTileVectors vectors.
+struct SumScaling {
+  /// Null if all are zero.
+  const int32_t* weight_zeros;
+  const float* scales;
+  const float* bias;
+};
+
+/// Rounds numbers, which must be within int32, and adds `zero`; then, of these steps, takes those that are
+/// not null.
+struct ByteFinish {
+  Pitched<uint8_t> output;
+  int zero = 0;
+  const uint8_t* table = nullptr;
+  /// It may be the output's own memory.
+  Pitched<const uint8_t> operand;
+  BytePair pair;
+  const uint8_t* last_table = nullptr;
+};
+
+/// The Finish of a quantized layer. Its base is for an output of floats; only one of the outputs is set.
+struct QuantizedFinish : Finish {
+  SumScaling scaling;
+  ByteFinish bytes;
+  Pitched<int32_t> integers;
 };
 
 /// A depthwise convolution along a line of words, each of which holds one channel of several input lines.
@@ -43,62 +83,27 @@ struct WordTaps {
 };
 
 /// sum_taps() reads and writes up to a multiple of this many pixels.
-inline constexpr int kTapPixels = 4;
+inline constexpr int kTapPixels = 8;
 
 struct ByteDotKernels {
   static constexpr bool kUsesIntegerDot = true;
   ByteFormat format;
-  const TileSet* tiles;
+  /// These differ in their finishing kernels, which take a QuantizedFinish.
+  TileSet to_integers, to_floats, to_bytes;
   /// Copies rows into the format, to `prepared + i * pitch`. Null if they are read in place.
   void (*prepare_rows)(const std::byte* const* rows, int64_t count, const Stencil& stencil,
                        std::byte* prepared, int64_t pitch);
   /// The sum of each row, less the format's offset for each element.
   void (*sum_rows)(const std::byte* const* rows, int64_t count, const Stencil& stencil, uint32_t* sums);
-  /// By the number of vectors of channels. Leaves sums as a TileKernel does.
-  void (*sum_taps[kMostTileVectors + 1])(const WordTaps& taps, int64_t pixels, void* sums);
-};
-
-/// Two tensors to one: with first = a * a_factor + offset, the steps are first + b * b_term, or
-/// first * (b + b_term).
-struct BytePair {
-  bool multiplies = false;
-  float a_factor = 0, offset = 0, b_term = 0;
-  int zero = 0;
-};
-
-/// Turns sums into numbers: (sum - weight_zeros * the row's sum) * (factor * scales) + bias. The arrays go by
-/// column, and are padded by kMostTileVectors vectors.
-struct SumScaling {
-  /// Null if all are zero.
-  const int32_t* weight_zeros;
-  const float* scales;
-  const float* bias;
-  float factor;
-};
-
-/// Rounds and adds `zero`; then, of these steps, takes those that are not null.
-struct ByteFinish {
-  Pitched<uint8_t> output;
-  int zero = 0;
-  const uint8_t* table = nullptr;
-  /// It may be the output's own memory.
-  Pitched<const uint8_t> operand;
-  BytePair pair;
-  const uint8_t* last_table = nullptr;
+  /// By the number of vectors of channels. An output of bytes is finished from the registers; for any other,
+  /// the sums are left in `sums`, as a TileKernel leaves them.
+  void (*sum_taps[kMostTileVectors + 1])(const WordTaps& taps, Extent extent, const QuantizedFinish& finish,
+                                         int64_t row, int64_t column, void* sums);
 };
 
 /// The sums' first element is at (row, column) of the output.
 struct ByteFinishKernels {
-  void (*to_bytes[kMostTileVectors + 1])(const TileSums& tile, const SumScaling& scaling,
-                                         const ByteFinish& finish, int64_t row, int64_t column);
-  void (*to_floats)(const TileSums& tile, const SumScaling& scaling, const Finish& finish, int64_t row,
-                    int64_t column);
-  void (*to_integers)(const TileSums& tile, const SumScaling& scaling, Pitched<int32_t> output, int64_t row,
-                      int64_t column);
-};
-
-struct Extent {
-  int64_t rows, columns;
+  void (*finish)(const TileSums& tile, const QuantizedFinish& finish, int64_t row, int64_t column);
 };
 
 struct Bounds {

@@ -4,6 +4,7 @@
 //   add_products(sums, a, b)
 //   kWordBytes            only if a word of a row is not four bytes
 //   to_floats(sums)       only if its sums can be finished as floats, in registers
+//   convert(...)          instead of that, where the block and the Finish say how
 #pragma once
 
 #include "providers/cpu/kernels/dot.h"
@@ -131,7 +132,11 @@ void multiply_and_finish(const TileJob& job, const std::byte* const* rows, const
 
     Tile<Arithmetic, kPaired, kVectors, kRows> tile;
     tile.multiply(job, rows + done, static_cast<const Sums*>(block.sums) + done * kVectors, prefetch);
-    tile.each([&](Sums sum, int r, int v) { values[r][v] = Arithmetic::to_floats(sum); });
+    if constexpr (requires { &Arithmetic::to_floats; }) {
+      tile.each([&](Sums sum, int r, int v) { values[r][v] = Arithmetic::to_floats(sum); });
+    } else {
+      Arithmetic::convert(tile.sums, values, block, finish, done, column);
+    }
     if (block.row_scales) {
       tile.each([&](Sums, int r, int v) {
         values[r][v] = fma(values[r][v], load(block.column_scales + v * kLanes) * block.row_scales[done + r],

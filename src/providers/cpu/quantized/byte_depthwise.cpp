@@ -77,7 +77,7 @@ class ByteDepthwise final : public Kernel {
       plan.offsets.push_back(tap / kernel_width_ % line_groups_ * plan.span +
                              tap % kernel_width_ * plan.across.dilation);
     return [this, sums, plan = std::move(plan)] {
-      sums.run([&](uint8_t zero, const Finish& finish) {
+      sums.run([&](uint8_t zero, const QuantizedFinish& finish) {
         const int64_t blocks = ceil_div(channels_, block());
         const int64_t work = plan.lines / plan.bands * plan.width * kMostTileVectors * (tap_count() + 4);
         parallel_for(
@@ -85,7 +85,7 @@ class ByteDepthwise final : public Kernel {
               auto* words =
                   static_cast<int32_t*>(thread_scratch((line_groups_ * plan.span + 1) * block() * 4));
               for (int64_t task = begin; task < end; ++task)
-                convolve(plan, task / blocks, task % blocks * block(), zero, words, *finish.instead);
+                convolve(plan, task / blocks, task % blocks * block(), zero, words, finish);
             });
       });
     };
@@ -106,7 +106,7 @@ class ByteDepthwise final : public Kernel {
   int64_t tap_count() const { return sets_ * line_groups_ * kernel_width_; }
 
   void convolve(const Plan& plan, int64_t part, int64_t channel, uint8_t zero, int32_t* words,
-                const TileFinisher& finish) const {
+                const QuantizedFinish& finish) const {
     const Tensor& input = plan.input;
     const int64_t channels = std::min(block(), channels_ - channel);
     const int64_t vectors = ceil_div(channels, lanes_);
@@ -151,10 +151,13 @@ class ByteDepthwise final : public Kernel {
         kernels<ByteMapKernels>().interleave(lines, pitch, filler, extent,
                                              words + (group * plan.span + lead) * channels);
       }
-      kernels<ByteDotKernels>().sum_taps[vectors](taps, pixels, sums + line * pixels * vectors * lanes_);
+      kernels<ByteDotKernels>().sum_taps[vectors](taps, {pixels, channels}, finish,
+                                                  (top + line) * plan.across.output + first, channel,
+                                                  sums + line * pixels * vectors * lanes_);
     }
-    finish({sums, static_cast<int>(vectors), count * pixels, channels}, top * plan.across.output + first,
-           channel);
+    if (finish.bytes.output.data) return;
+    (*finish.instead)({sums, static_cast<int>(vectors), count * pixels, channels},
+                      top* plan.across.output + first, channel);
   }
 
   int64_t channels_;

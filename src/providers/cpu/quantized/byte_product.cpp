@@ -53,6 +53,24 @@ void pack_panel(QuantizedLayer& layer, int64_t first, const PackedMatrix& matrix
   }
 }
 
+/// Groups with less than a vector of filters are joined, with weights of zero between them.
+void merge_groups(QuantizedLayer& layer) {
+  const Tensor weights = layer.weights;
+  const int64_t filters = weights.dim(0) / layer.groups;
+  int64_t together = std::max<int64_t>(kernels<DotKernels>().lanes / filters, 1);
+  while (layer.groups % together != 0) --together;
+  if (together == 1) return;
+  const int64_t depth = weights.size() / weights.dim(0);
+  layer.weights = Tensor::empty(weights.dtype(), {weights.dim(0), together * weights.dim(1), weights.dim(2)});
+  layer.groups /= together;
+  for (int64_t n = 0; n < weights.dim(0); ++n) {
+    auto* to = static_cast<std::byte*>(layer.weights.raw()) + n * together * depth;
+    std::memset(to, layer.weight_zeros[n], together * depth);
+    std::memcpy(to + n / filters % together * depth, static_cast<const std::byte*>(weights.raw()) + n * depth,
+                depth);
+  }
+}
+
 /// Copies the input with each group's channels padded by the zero point.
 void pad_channels(const Tensor& input, const Tensor& padded, int axis, int64_t groups, uint8_t zero) {
   const int64_t channels = input.dim(axis);
@@ -94,6 +112,9 @@ class ByteProduct final : public Kernel {
     zeros.resize(padded_filters(filters));
 
     PackedMatrix layout(channels_ * layer.weights.dim(2), filters / layer.groups, Arithmetic::Bytes);
+    const DType output = layer.node.output()->type.dtype;
+    if (output == DType::Float32) layout.tiles = &kernels<ByteDotKernels>().to_floats;
+    if (is_bytes(layer.node.output())) layout.tiles = &kernels<ByteDotKernels>().to_bytes;
     layout.needs_row_sums = std::any_of(zeros.begin(), zeros.end(), [](int32_t zero) { return zero != 0; });
     memory_ = lowering.memory.allocate(DType::UInt8, {layer.groups, layout.bytes()});
     for (int64_t group = 0; group < layer.groups; ++group) {
@@ -179,6 +200,7 @@ class ByteProduct final : public Kernel {
 }  // namespace
 
 std::shared_ptr<const Kernel> make_byte_product(const Lowering& lowering, QuantizedLayer& layer) {
+  merge_groups(layer);
   return std::make_shared<ByteProduct>(lowering, layer);
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/reference.h"
 #include "ops/table.h"
 
 namespace tercel::cpu {
@@ -57,6 +58,19 @@ std::optional<Coding> coding_of(const Node* node) {
 Node* dequantizer_of(const Edge* edge) {
   Node* node = producer_of(edge, "DequantizeLinear");
   return coding_of(node) && node->input(0)->type.dtype == DType::UInt8 ? node : nullptr;
+}
+
+bool is_layer(const Node& node) { return node.is("Conv") || node.is("MatMul") || node.is("Gemm"); }
+
+void fold_dequantizer(Graph& graph, Edge* edge) {
+  const Node* node = producer_of(edge, "DequantizeLinear");
+  if (!node) return;
+  std::vector<Value> inputs;
+  for (const Edge* input : node->inputs) {
+    if (input && !constant_of(input)) return;
+    inputs.push_back(input ? Value(*input->constant) : Value());
+  }
+  graph.replace_uses(edge, graph.add_constant(evaluate(*node, inputs)[0].tensor(), edge->name));
 }
 
 Edge* add_lookup(Builder& make, Edge* x, const Table& table, DType dtype) {

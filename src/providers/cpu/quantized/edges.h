@@ -23,6 +23,11 @@ std::optional<Coding> coding_of(const Node* node);
 /// The DequantizeLinear that makes the edge from unsigned bytes, if it has a Coding.
 Node* dequantizer_of(const Edge* edge);
 
+/// Conv, MatMul or Gemm.
+bool is_layer(const Node& node);
+/// If a DequantizeLinear makes the edge from constants, gives its users the result instead.
+void fold_dequantizer(Graph& graph, Edge* edge);
+
 /// The bytes `x` through a table, as `dtype`. Adds no node for one that changes nothing, or undoes the one
 /// that made `x`.
 Edge* add_lookup(Builder& make, Edge* x, const Table& table, DType dtype);

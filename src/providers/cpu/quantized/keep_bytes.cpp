@@ -242,8 +242,9 @@ bool quantize_earlier(Graph& graph, Node& node, Coding coding) {
 bool join_pair(Graph& graph, Node& node, Coding coding) {
   const Node* producer = node.input(0)->only_user() ? node.input(0)->producer : nullptr;
   if (!producer || !is_any_of(*producer, {"Add", "Sub", "Mul"}) || producer->opset < 7) return false;
-  const Node* sides[] = {dequantizer_of(producer->input(0)), dequantizer_of(producer->input(1))};
-  if (!sides[0] || !sides[1]) return false;
+  const Node* sides[] = {producer_of(producer->input(0), "DequantizeLinear"),
+                         producer_of(producer->input(1), "DequantizeLinear")};
+  if (!coding_of(sides[0]) || !coding_of(sides[1])) return false;
   PairOperation operation;
   operation.multiplies = producer->is("Mul");
   operation.output_zero = coding.zero;
@@ -257,7 +258,22 @@ bool join_pair(Graph& graph, Node& node, Coding coding) {
   if (std::max(operation.factors[0], operation.factors[1]) > kLargestFactor) return false;
   if (producer->is("Sub")) operation.factors[1] *= -1;
   Builder make(graph, &node);
-  return replace(graph, node, add_pair(make, sides[0]->input(0), sides[1]->input(0), operation));
+  // Constants may still be signed.
+  const auto operand = [&](int side) {
+    Edge* x = sides[side]->input(0);
+    return x->type.dtype == DType::Int8 ? flip_signs(make, x) : x;
+  };
+  return replace(graph, node, add_pair(make, operand(0), operand(1), operation));
+}
+
+/// Biases and the like become floats, so that layers can take them in.
+void fold_vector(Graph& graph, Edge* edge) {
+  const auto shape = edge && edge->type.shape ? to_shape(*edge->type.shape) : std::nullopt;
+  const auto is_weight = [&](const Node* user) { return is_layer(*user) && user->input(1) == edge; };
+  if (shape && std::count(shape->begin(), shape->end(), 1) + 1 >= std::ssize(*shape) && edge->is_used() &&
+      std::none_of(edge->users.begin(), edge->users.end(), is_weight)) {
+    fold_dequantizer(graph, edge);
+  }
 }
 
 bool rewrite(Graph& graph, Node& node) {
@@ -271,10 +287,15 @@ bool rewrite(Graph& graph, Node& node) {
 }  // namespace
 
 bool keep_bytes(Graph& graph) {
-  if (std::none_of(graph.edges().begin(), graph.edges().end(),
-                   [](const Edge& edge) { return is_bytes(&edge); }))
-    return false;
+  const auto is_quantized = [](const Node& node) {
+    return node.op_type.ends_with("uantizeLinear") || node.op_type.ends_with("Integer") ||
+           node.op_type.starts_with("QLinear");
+  };
+  if (std::none_of(graph.nodes().begin(), graph.nodes().end(), is_quantized)) return false;
   sweep(graph, [&](Node& node) { return rewrite(graph, node); });
+  for (const Node& node : graph.nodes()) {
+    if (node.op && node.is("DequantizeLinear")) fold_vector(graph, node.output());
+  }
   graph.prune();
   return true;
 }

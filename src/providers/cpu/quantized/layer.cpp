@@ -3,7 +3,6 @@
 
 #include <cmath>
 
-#include "ops/reference.h"
 #include "ops/table.h"
 #include "providers/cpu/conv/conv.h"
 #include "providers/cpu/quantized/rules.h"
@@ -28,15 +27,7 @@ bool goes_by_filter(const Edge* edge, int axis, int64_t filters, int most_rank) 
 template <class T>
 std::optional<std::vector<T>> per_filter(const Edge* edge, int64_t filters) {
   if (!edge) return std::vector<T>(filters);
-  std::optional<Tensor> values = constant_of(edge) ? edge->constant : std::nullopt;
-  if (const Node* node = producer_of(edge, "DequantizeLinear"); node && node->input(0)->type.rank() <= 2) {
-    std::vector<Value> inputs;
-    for (const Edge* input : node->inputs) {
-      if (input && !constant_of(input)) return std::nullopt;
-      inputs.push_back(input ? Value(*input->constant) : Value());
-    }
-    values = evaluate(*node, inputs)[0].tensor();
-  }
+  const Tensor* values = constant_of(edge);
   if (!values || !goes_by_filter(edge, -1, filters, 2)) return std::nullopt;
   std::vector<T> result = to_vector<T>(*values);
   result.resize(filters, result[0]);
@@ -182,11 +173,14 @@ class Matcher {
     const auto coding = coding_of(user);
     if (!coding || user->input(0) != node_.output() || epilogue.factor >= 0) return false;
     ChannelAffine steps = affine_;
-    for (std::vector<float>* values : {&steps.factors, &steps.bias}) {
-      for (float& value : *values) {
-        value /= coding->scale;
-        if (!std::isfinite(value)) return false;
-      }
+    steps.bias.resize(filters());
+    const int64_t depth = epilogue.offsets >= 0 ? kDeepestSum : layer_.weights.size() / filters();
+    for (int64_t n = 0; n < filters(); ++n) {
+      const float largest =
+          std::abs(steps.factors[n] /= coding->scale) * 255 * 255 * static_cast<float>(depth) +
+          std::abs(steps.bias[n] /= coding->scale);
+      // The kernels round before they saturate.
+      if (!(largest < 2e9F)) return false;
     }
     affine_ = std::move(steps);
     epilogue.output_zero = coding->zero;
@@ -217,11 +211,15 @@ class Matcher {
 
 bool lower_quantized_layer(const Lowering& lowering, Node& node) {
   const bool is_integer = node.is("ConvInteger") || node.is("MatMulInteger");
-  if (!is_integer && !node.is("Conv") && !node.is("MatMul") && !node.is("Gemm")) return false;
-  Matcher matcher(lowering, node);
-  if (!(is_integer ? matcher.match_integer() : matcher.match_dequantized())) return false;
-  matcher.attach();
-  return true;
+  if (is_integer || is_layer(node)) {
+    if (Matcher matcher(lowering, node); is_integer ? matcher.match_integer() : matcher.match_dequantized()) {
+      matcher.attach();
+      return true;
+    }
+  }
+  // A layer that computes in floats would else dequantize its weights at every run.
+  if (node.is("Conv") || node.is("ConvTranspose")) fold_dequantizer(lowering.graph, node.input(1));
+  return false;
 }
 
 }  // namespace tercel::cpu

@@ -21,7 +21,8 @@ struct SumEpilogue {
   Epilogue floats;
 
   int output_zero = 0;
-  std::optional<Table> table, last_table;
+  alignas(kAlignment) std::optional<Table> table;
+  alignas(kAlignment) std::optional<Table> last_table;
   int operand = -1;
   BytePair pair;
 };
@@ -36,7 +37,7 @@ class BoundSums {
   /// Valid throughout; run() fills it in.
   const int32_t* initial(int64_t group) const { return initial_.data<int32_t>() + group * initial_.dim(1); }
   /// Calls `kernel` with the activations' zero point, and a Finish that takes the sums `instead`.
-  void run(FunctionRef<void(uint8_t zero, const Finish& finish)> kernel) const;
+  void run(FunctionRef<void(uint8_t zero, const QuantizedFinish& finish)> kernel) const;
 
  private:
   void start_sums(int zero) const;
@@ -44,6 +45,8 @@ class BoundSums {
   const SumEpilogue& epilogue_;
   int64_t group_filters_;
   Tensor initial_;
+  /// The epilogue's, times its factor if it has one.
+  Tensor scales_;
   const Tensor *zero_, *offsets_, *factor_;
   BoundEpilogue floats_;
   const Tensor* output_ = nullptr;

@@ -6,7 +6,7 @@
 namespace tercel::cpu {
 
 /// Rewrites what lies between QuantizeLinear and DequantizeLinear nodes so that it works on unsigned bytes.
-/// Says whether the graph has any tensor of bytes.
+/// Says whether the graph has any quantized operator.
 bool keep_bytes(Graph& graph);
 
 /// Convolutions and products with constant 8-bit weights.

@@ -12,6 +12,7 @@ BoundSums::BoundSums(BindContext& context, const SumEpilogue& epilogue, const Sh
       zero_(context.has(2) ? &context.input(2) : nullptr),
       offsets_(epilogue.offsets >= 0 ? &context.dense_input(epilogue.offsets) : nullptr),
       factor_(epilogue.factor >= 0 ? &context.input(epilogue.factor) : nullptr) {
+  if (factor_) scales_ = Tensor::of(epilogue.scales);
   if (!zero_ && !offsets_) start_sums(epilogue.zero);
   const DType dtype = context.node.output()->type.dtype;
   if (dtype == DType::Float32) {
@@ -43,36 +44,40 @@ void BoundSums::start_sums(int zero) const {
   }
 }
 
-void BoundSums::run(FunctionRef<void(uint8_t, const Finish&)> kernel) const {
+void BoundSums::run(FunctionRef<void(uint8_t, const QuantizedFinish&)> kernel) const {
   const uint8_t zero = zero_ ? *zero_->data<uint8_t>() : epilogue_.zero;
   if (zero_ || offsets_) start_sums(zero);
-  const ByteFinishKernels& finishers = kernels<ByteFinishKernels>();
-  const SumScaling scaling = {epilogue_.weight_zeros.empty() ? nullptr : epilogue_.weight_zeros.data(),
-                              epilogue_.scales.data(), epilogue_.bias.data(),
-                              factor_ ? *factor_->data<float>() : 1};
-  const auto run_with = [&](const TileFinisher& finisher) { kernel(zero, {.instead = &finisher}); };
-  if (!output_) {
-    return floats_.run([&](const Finish& finish) {
-      run_with([&](const TileSums& tile, int64_t row, int64_t column) {
-        finishers.to_floats(tile, scaling, finish, row, column);
-      });
-    });
+  QuantizedFinish finish;
+  finish.scaling = {epilogue_.weight_zeros.empty() ? nullptr : epilogue_.weight_zeros.data(),
+                    epilogue_.scales.data(), epilogue_.bias.data()};
+  if (factor_) {
+    std::transform(epilogue_.scales.begin(), epilogue_.scales.end(), scales_.data<float>(),
+                   [factor = *factor_->data<float>()](float scale) { return factor * scale; });
+    finish.scaling.scales = scales_.data<float>();
   }
-  if (output_->dtype() == DType::Int32) {
-    return run_with([&](const TileSums& tile, int64_t row, int64_t column) {
-      finishers.to_integers(tile, scaling, {output_->data<int32_t>(), output_pitch_}, row, column);
-    });
-  }
+  const auto finish_tile = [&finish, run = kernels<ByteFinishKernels>().finish](const TileSums& tile,
+                                                                                int64_t row, int64_t column) {
+    run(tile, finish, row, column);
+  };
+  const TileFinisher instead = finish_tile;
+  const auto run_with = [&](const Finish& floats) {
+    static_cast<Finish&>(finish) = floats;
+    finish.instead = &instead;
+    kernel(zero, finish);
+  };
+  if (!output_) return floats_.run(run_with);
   const auto entries = [](const std::optional<Table>& table) { return table ? table->data() : nullptr; };
-  const ByteFinish finish = {{static_cast<uint8_t*>(output_->raw()), output_pitch_},
-                             epilogue_.output_zero,
-                             entries(epilogue_.table),
-                             {operand_ ? operand_->data<uint8_t>() : nullptr, operand_pitch_},
-                             epilogue_.pair,
-                             entries(epilogue_.last_table)};
-  run_with([&](const TileSums& tile, int64_t row, int64_t column) {
-    finishers.to_bytes[tile.vectors](tile, scaling, finish, row, column);
-  });
+  if (output_->dtype() == DType::Int32) {
+    finish.integers = {output_->data<int32_t>(), output_pitch_};
+  } else {
+    finish.bytes = {{static_cast<uint8_t*>(output_->raw()), output_pitch_},
+                    epilogue_.output_zero,
+                    entries(epilogue_.table),
+                    {operand_ ? operand_->data<uint8_t>() : nullptr, operand_pitch_},
+                    epilogue_.pair,
+                    entries(epilogue_.last_table)};
+  }
+  run_with({});
 }
 
 }  // namespace tercel::cpu

@@ -3,6 +3,9 @@
 
 #include "providers/cpu/simd/simd.h"
 
+/// For lambdas.
+#define TERCEL_INLINED __attribute__((always_inline))
+
 namespace tercel::cpu {
 namespace {
 
@@ -17,25 +20,37 @@ TERCEL_INLINE Vector shuffle(Vector a, Vector b, Index /*index*/) {
   }(std::make_integer_sequence<int, kVectorBytes / sizeof a[0]>{});
 }
 
-/// Replaces `count` lanes of `x`, starting at lane `first`.
-TERCEL_INLINE Bytes load_bytes(const uint8_t* from, int64_t count, int first = 0, Bytes x = {}) {
-  if (count >= kVectorBytes) return load<Bytes>(from);
+/// Puts `count` bytes and then zeros into piece number `index` of `x`.
+template <int kWidth = kVectorBytes>
+TERCEL_INLINE Bytes load_bytes(const uint8_t* from, int64_t count, int index = 0, Bytes x = {}) {
+  uint8_t* piece = reinterpret_cast<uint8_t*>(&x) + index * kWidth;
 #ifdef __AVX512F__
-  return bits_as<Bytes>(_mm512_mask_loadu_epi8(native(x), _bzhi_u64(~0ULL, count) << first, from - first));
+  const uint64_t mask = _bzhi_u64(~0ULL, count);
+  if constexpr (kWidth == 16) store(piece, _mm_maskz_loadu_epi8(mask, from));
+  if constexpr (kWidth == 32) store(piece, _mm256_maskz_loadu_epi8(mask, from));
+  if constexpr (kWidth > 32) store(piece, _mm512_maskz_loadu_epi8(mask, from));
 #else
-  std::memcpy(reinterpret_cast<uint8_t*>(&x) + first, from, count);
-  return x;
+  uint8_t padded[kWidth] = {};
+  if (count < kWidth) from = static_cast<uint8_t*>(std::memcpy(padded, from, count));
+  std::memcpy(piece, from, kWidth);
 #endif
+  return x;
 }
 
-/// Stores `count` lanes of `x`, starting at lane `first`.
-TERCEL_INLINE void store_bytes(uint8_t* to, Bytes x, int64_t count, int first = 0) {
-  if (count >= kVectorBytes) return store(to, x);
+/// Stores the first `count` bytes of piece number `index`.
+template <int kWidth = kVectorBytes>
+TERCEL_INLINE void store_bytes(uint8_t* to, Bytes x, int64_t count, int index = 0) {
+  const uint8_t* piece = reinterpret_cast<const uint8_t*>(&x) + index * kWidth;
 #ifdef __AVX512F__
-  if (!__builtin_constant_p(count))
-    return _mm512_mask_storeu_epi8(to - first, _bzhi_u64(~0ULL, count) << first, native(x));
+  const uint64_t mask = _bzhi_u64(~0ULL, count);
+  if constexpr (kWidth == 16) _mm_mask_storeu_epi8(to, mask, load<__m128i>(piece));
+  if constexpr (kWidth == 32) _mm256_mask_storeu_epi8(to, mask, load<__m256i>(piece));
+  if constexpr (kWidth > 32) _mm512_mask_storeu_epi8(to, mask, native(x));
+#else
+  uint8_t copy[kWidth];
+  std::memcpy(count < kWidth ? copy : to, piece, kWidth);
+  if (count < kWidth) std::memcpy(to, copy, count);
 #endif
-  std::memcpy(to, reinterpret_cast<const uint8_t*>(&x) + first, count);
 }
 
 /// Calls body(index, count) along a row. `count` is the constant kVectorBytes but for a last, shorter piece.
@@ -135,18 +150,25 @@ TERCEL_INLINE Ints add_bytes(Ints sums, Bytes x) {
 #endif
 }
 
+#ifdef __AVX512F__
+/// look_up_vector() where has_byte_permutes.
+TERCEL_INLINE Bytes permute_bytes(const uint8_t* table, Bytes x) {
+  const auto half = [&](const uint8_t* first) {
+    Native entries = native(x);
+    asm volatile("vpermi2b %2, %1, %0"
+                 : "+v"(entries)
+                 : "v"(load<Native>(first)), "v"(load<Native>(first + 64)));
+    return entries;
+  };
+  return bits_as<Bytes>(
+      _mm512_mask_blend_epi8(_mm512_movepi8_mask(native(x)), half(table), half(table + 128)));
+}
+#endif
+
 /// Replaces each byte by its entry in a table of 256.
-TERCEL_INLINE Bytes look_up(const uint8_t* table, Bytes x) {
+TERCEL_INLINE Bytes look_up_vector(const uint8_t* table, Bytes x) {
 #if defined(__AVX512F__)
   const auto quarter = [&](int i) { return load<Native>(table + 64 * i); };
-  if (has_byte_permutes) {
-    const auto half = [&](int i) {
-      Native entries = native(x);
-      asm("vpermi2b %2, %1, %0" : "+v"(entries) : "v"(quarter(i)), "v"(quarter(i + 1)));
-      return entries;
-    };
-    return bits_as<Bytes>(_mm512_mask_blend_epi8(_mm512_movepi8_mask(native(x)), half(0), half(2)));
-  }
   // Looks up the pair of entries that the high byte of each 16 bits is in, and leaves its own in the low
   // byte.
   const auto entries = [&](Native high) {

@@ -1,6 +1,5 @@
-#include "providers/cpu/kernels/bytes.h"
+#include "providers/cpu/kernels/requantize.h"
 #include "providers/cpu/kernels/tile.h"
-#include "providers/cpu/simd/bytes.h"
 
 namespace tercel::cpu {
 namespace {
@@ -15,6 +14,8 @@ constexpr ByteFormat kFormat = {.element = 1, .group = 4, .offset = 128, .prepar
 constexpr ByteFormat kFormat = {.element = 2, .group = 2, .offset = 0, .prepared = 2};
 #endif
 
+enum class Output : uint8_t { Integers, Floats, Bytes };
+
 /// Four bytes a word, or two of them widened.
 struct ByteArithmetic {
   using Sums = Ints;
@@ -26,6 +27,26 @@ struct ByteArithmetic {
 #else
     return dot_shorts(sums, bits_as<Shorts>(a), bits_as<Shorts>(b));
 #endif
+  }
+
+  template <int kRows, int kVectors>
+  TERCEL_INLINE static void correct(Ints (&sums)[kRows][kVectors], const TileSums& block,
+                                    const SumScaling& scaling, int64_t row, int64_t column) {
+    if (!block.row_sums) return;
+    each_vector<kRows, kVectors>([&](int r, int v) TERCEL_INLINED {
+      sums[r][v] = less_zero_points(sums[r][v], scaling, block.row_sums[row + r], column + v * kLanes);
+    });
+  }
+
+  template <int kRows, int kVectors>
+  TERCEL_INLINE static void convert(Ints (&sums)[kRows][kVectors], Floats (&values)[kRows][kVectors],
+                                    const TileSums& block, const Finish& finish, int64_t row,
+                                    int64_t column) {
+    const SumScaling& scaling = static_cast<const QuantizedFinish&>(finish).scaling;
+    correct(sums, block, scaling, row, column);
+    each_vector<kRows, kVectors>([&](int r, int v) TERCEL_INLINED {
+      values[r][v] = scaled(sums[r][v], scaling, column + v * kLanes);
+    });
   }
 };
 
@@ -110,17 +131,45 @@ constexpr TileSet kByteTiles = []<int... kTile>(std::integer_sequence<int, kTile
   return tiles;
 }(std::make_integer_sequence<int, 3 * 8>{});
 
-#elif defined(TERCEL_DOT_BYTES)
-constexpr TileSet kByteTiles = make_tiles<ByteArithmetic, false>();
-#endif
+TileSet byte_tiles(Output /*output*/) { return kByteTiles; }
 
-const TileSet* byte_tiles() {
-#ifdef TERCEL_DOT_BYTES
-  return &kByteTiles;
 #else
-  return &kernels<ShortDotKernels>().plain;
-#endif
+
+template <int kVectors, int kRows>
+void multiply_and_requantize(const TileJob& job, const std::byte* const* rows, const TileSums& block,
+                             const Finish& given, int64_t row, int64_t column) {
+  const auto& finish = static_cast<const QuantizedFinish&>(given);
+  const std::byte* prefetch = job.prefetch;
+  for (int64_t done = 0; done < block.rows; done += kRows) {
+    Tile<ByteArithmetic, false, kVectors, kRows> tile;
+    tile.multiply(job, rows + done, static_cast<const Ints*>(block.sums) + done * kVectors, prefetch);
+    ByteArithmetic::correct(tile.sums, block, finish.scaling, done, column);
+    requantize(tile.sums, finish, row + done, column, kRows, block.columns);
+  }
 }
+
+TileSet byte_tiles(Output output) {
+#ifdef TERCEL_DOT_BYTES
+  constexpr int kSpare = 0;
+  TileSet tiles = make_tiles<ByteArithmetic, false>();
+#else
+  constexpr int kSpare = 1;
+  TileSet tiles = kernels<ShortDotKernels>().plain;
+#endif
+  const auto set_finishing = [&]<int kVectors>() {
+    constexpr int kRows = tallest_tile(false, kVectors, kSpare);
+    tiles.finishing[kVectors] = output == Output::Bytes ? multiply_and_requantize<kVectors, kRows>
+                                : output == Output::Floats
+                                    ? multiply_and_finish<ByteArithmetic, false, kVectors, kRows>
+                                    : nullptr;
+  };
+  [&]<int... kLess>(std::integer_sequence<int, kLess...>) {
+    (set_finishing.template operator()<kLess + 1>(), ...);
+  }(std::make_integer_sequence < int, kRegisters<32 ? 2 : 4>{});
+  return tiles;
+}
+
+#endif
 
 void prepare_rows(const std::byte* const* rows, int64_t count, const Stencil& given, std::byte* prepared,
                   int64_t pitch) {
@@ -146,28 +195,31 @@ void sum_rows(const std::byte* const* rows, int64_t count, const Stencil& given,
 }
 
 template <int kVectors>
-void sum_taps(const WordTaps& given, int64_t pixels, void* destination) {
-  constexpr int kPixels = kRegisters >= 32 || kVectors <= 2 ? kTapPixels : kTapPixels / 2;
+void sum_taps(const WordTaps& given, Extent extent, const QuantizedFinish& finish, int64_t row,
+              int64_t column, void* destination) {
+  constexpr int kPixels = kRegisters >= 32 ? (kVectors <= 2 ? kTapPixels : 4) : kVectors <= 2 ? 4 : 2;
   constexpr auto kOffsets = static_cast<int32_t>(0x01010101U * kFormat.offset);
   const WordTaps taps = given;
   const int64_t step = taps.stride * taps.pitch;
   auto* to = static_cast<Ints*>(destination);
-  for (int64_t first = 0; first < pixels; first += kPixels) {
-    Ints sums[kPixels * kVectors];
-    TERCEL_UNROLL for (int i = 0; i < kPixels * kVectors; ++i) {
-      sums[i] = load<Ints>(taps.initial + i % kVectors * kLanes);
-    }
+  for (int64_t first = 0; first < extent.rows; first += kPixels) {
+    Ints sums[kPixels][kVectors];
+    each_vector<kPixels, kVectors>([&](int p, int v) { sums[p][v] = load<Ints>(taps.initial + v * kLanes); });
     int64_t tap = 0;
     _Pragma("GCC unroll 1") do {
       const int32_t* input = taps.input + first * step + taps.offsets[tap] * taps.pitch;
-      TERCEL_UNROLL for (int i = 0; i < kPixels * kVectors; ++i) {
-        const auto words = load<Ints>(input + i / kVectors * step + i % kVectors * kLanes);
-        const auto weights = load<Ints>(taps.weights + (tap * kVectors + i % kVectors) * kLanes);
-        sums[i] = ByteArithmetic::add_products(sums[i], words ^ kOffsets, weights);
-      }
+      each_vector<kPixels, kVectors>([&](int p, int v) TERCEL_INLINED {
+        sums[p][v] =
+            ByteArithmetic::add_products(sums[p][v], load<Ints>(input + p * step + v * kLanes) ^ kOffsets,
+                                         load<Ints>(taps.weights + (tap * kVectors + v) * kLanes));
+      });
     }
     while (++tap != taps.count);
-    TERCEL_UNROLL for (const Ints& sum : sums)* to++ = sum;
+    if (finish.bytes.output.data) {
+      requantize(sums, finish, row + first, column, extent.rows - first, extent.columns);
+    } else {
+      each_vector<kPixels, kVectors>([&](int p, int v) { *to++ = sums[p][v]; });
+    }
   }
 }
 
@@ -176,7 +228,9 @@ void sum_taps(const WordTaps& given, int64_t pixels, void* destination) {
 template <>
 const ByteDotKernels& compiled<ByteDotKernels, kIsa>() {
   static const ByteDotKernels table = {kFormat,
-                                       byte_tiles(),
+                                       byte_tiles(Output::Integers),
+                                       byte_tiles(Output::Floats),
+                                       byte_tiles(Output::Bytes),
                                        kFormat.prepared > 0 ? prepare_rows : nullptr,
                                        sum_rows,
                                        {nullptr, sum_taps<1>, sum_taps<2>, sum_taps<3>, sum_taps<4>}};
