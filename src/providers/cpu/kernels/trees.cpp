@@ -163,23 +163,23 @@ void add_votes_of_row(const ForestView& forest, const RowBlock& block, int64_t r
   const uint32_t* keys = keys_at(forest, block, row);
   double only_sum = 0;  // A single target's sum need not go through memory.
   for (int64_t first = 0; first < forest.tree_count; first += kPaths) {
-    const PackedTree* trees = forest.trees + first;
-    const int64_t count = min<int64_t>(kPaths, forest.tree_count - first);
+    const TreeGroup& group = forest.groups[first / kPaths];
     uint64_t at[kPaths];
-    int depth = 0;
-    TERCEL_UNROLL for (int i = 0; i < kPaths; ++i) {
-      at[i] = trees[i < count ? i : 0].root;
-      depth = max(depth, trees[i < count ? i : 0].depth);
-    }
+    TERCEL_UNROLL for (int i = 0; i < kPaths; ++i) at[i] = group.roots[i];
     uint32_t payloads[kPaths];
-    walk<0>(forest.nodes, keys, depth, at, payloads);
+    walk<0>(forest.nodes, keys, group.depth, at, payloads);
+    const int64_t count = min<int64_t>(kPaths, forest.tree_count - first);
+    if (forest.targets == 1 && count == kPaths) {
+      TERCEL_UNROLL for (const uint32_t payload : payloads) only_sum += bits_as<float>(payload);
+      continue;
+    }
     for (int i = 0; i < count; ++i) {
       if (forest.weights) {
         add_weights(forest, payloads[i], block.sums + row * forest.targets);
       } else if (forest.targets == 1) {
         only_sum += bits_as<float>(payloads[i]);
       } else {
-        block.sums[trees[i].target * block.padded_rows + row] += bits_as<float>(payloads[i]);
+        block.sums[forest.trees[first + i].target * block.padded_rows + row] += bits_as<float>(payloads[i]);
       }
     }
   }

@@ -68,6 +68,12 @@ struct PackedTree {
   uint32_t first_payload, first_step, step_count;
 };
 
+/// Consecutive trees that one row walks side by side. The last group is padded with the first node.
+struct TreeGroup {
+  uint32_t roots[kGroupRows];
+  int32_t depth;
+};
+
 /// Tables of thresholds and of payloads are read in whole vectors, up to this many entries past their end.
 inline constexpr int kTableSlack = 256;
 /// Weights for several targets are padded to a multiple of this.
@@ -79,6 +85,7 @@ struct ForestView {
   int64_t slot_count;
   const NodePair* nodes;
   const PackedTree* trees;
+  const TreeGroup* groups;
   int64_t tree_count;
   const BinColumn* columns;
   int64_t column_count;

@@ -57,7 +57,13 @@ class Packer {
     pack_weights(is_mixed);
     pack_slots();
     pack_columns();
-    for (size_t i = 0; i < forest_.roots.size(); ++i) pack_tree(forest_.roots[i], packed_.trees[i]);
+    packed_.groups.resize(ceil_div(std::ssize(packed_.trees), kGroupRows));
+    for (size_t i = 0; i < forest_.roots.size(); ++i) {
+      pack_tree(forest_.roots[i], packed_.trees[i]);
+      TreeGroup& group = packed_.groups[i / kGroupRows];
+      group.roots[i % kGroupRows] = packed_.trees[i].root;
+      group.depth = std::max(group.depth, packed_.trees[i].depth);
+    }
     packed_.thresholds.resize(packed_.thresholds.size() + kTableSlack);
     packed_.payloads.resize(packed_.payloads.size() + kTableSlack);
     return std::move(packed_);
@@ -281,17 +287,10 @@ class Packer {
 }  // namespace
 
 ForestView PackedForest::view() const {
-  return {slots.data(),
-          std::ssize(slots),
-          nodes.data(),
-          trees.data(),
-          std::ssize(trees),
-          columns.data(),
-          std::ssize(columns),
-          thresholds.data(),
-          steps.data(),
-          payloads.data(),
-          weights.empty() ? nullptr : weights.data(),
+  return {slots.data(),   std::ssize(slots),   nodes.data(),
+          trees.data(),   groups.data(),       std::ssize(trees),
+          columns.data(), std::ssize(columns), thresholds.data(),
+          steps.data(),   payloads.data(),     weights.empty() ? nullptr : weights.data(),
           targets};
 }
 

@@ -13,6 +13,7 @@ struct PackedForest {
   std::vector<KeySlot> slots;
   std::vector<NodePair> nodes;
   std::vector<PackedTree> trees;
+  std::vector<TreeGroup> groups;
   std::vector<BinColumn> columns;
   std::vector<int32_t> thresholds;
   std::vector<SweepStep> steps;
