@@ -101,13 +101,14 @@ bool swaps_last_axes(const Node& transpose) {
 bool recognise_attention(Rewriter& rewriter, Node& node) {
   if (!is_one_of(node, {"MatMul"}) || !is_float32(node.output())) return false;
   AttentionOptions options;
-  const Node* softmax = softmax_of(node.input(0), options.zero_masked_rows);
+  const Node* softmax = softmax_of(node.input(0), options.zero_nan_rows);
   // Models that keep their channels first compute the transposed result, V' * transpose(weights).
   const Node* transpose = softmax ? nullptr : made_only_for_user(node.input(1), "Transpose");
   if (transpose && swaps_last_axes(*transpose)) {
     options = {};
-    softmax = softmax_of(transpose->input(0), options.zero_masked_rows);
+    softmax = softmax_of(transpose->input(0), options.zero_nan_rows);
   }
+  options.zero_masked_rows = options.zero_nan_rows;
   auto scores = softmax ? scores_of(softmax->input(0), 2) : std::nullopt;
   if (!scores) return false;
   Edge* query = scores->product->input(0);

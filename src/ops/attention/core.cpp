@@ -95,6 +95,7 @@ class Scorer {
         scores.resize(seen.end - seen.begin);
         score(row, seen, stage, scores);
         if (stage == ScoreStage::Weights) softmax(scores);
+        if (options_.zero_nan_rows && !scores.empty() && std::isnan(scores[0])) scores.clear();
         use(row, seen, scores);
       }
     });
@@ -192,7 +193,8 @@ AttentionOptions AttentionOptions::of(const Attributes& attributes) {
           .left_window = window("left_window"),
           .right_window = window("right_window"),
           .alignment = static_cast<Alignment>(attributes.choice("alignment", {"start", "end", "appended"})),
-          .zero_masked_rows = attributes.flag("zero_masked_rows")};
+          .zero_masked_rows = attributes.flag("zero_masked_rows"),
+          .zero_nan_rows = attributes.flag("zero_nan_rows")};
 }
 
 Attributes AttentionOptions::attributes() const {
@@ -201,7 +203,8 @@ Attributes AttentionOptions::attributes() const {
                        {"left_window", left_window},
                        {"right_window", right_window},
                        {"alignment", std::string(kAlignments[static_cast<int>(alignment)])},
-                       {"zero_masked_rows", int64_t{zero_masked_rows}}};
+                       {"zero_masked_rows", int64_t{zero_masked_rows}},
+                       {"zero_nan_rows", int64_t{zero_nan_rows}}};
   if (scale) result.set("scale", *scale);
   return result;
 }

@@ -66,6 +66,8 @@ struct AttentionOptions {
   Alignment alignment = Alignment::Start;
   /// Whether a row that sees no key, or whose scores are all -infinity, gives zeros rather than NaN.
   bool zero_masked_rows = false;
+  /// Whether the weights of any row that would be NaN are zeros, as behind PyTorch's IsNaN guard.
+  bool zero_nan_rows = false;
 
   static AttentionOptions of(const Attributes& attributes);
   Attributes attributes() const;

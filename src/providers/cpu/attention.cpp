@@ -161,6 +161,10 @@ class TiledAttention {
     float* start = scores.at(0, reach.begin);
     kernels<RowKernels>().softmax({start, scores.pitch}, {start, scores.pitch}, count,
                                   reach.end - reach.begin, options_.zero_masked_rows);
+    for (int64_t i = 0; i < count && options_.zero_nan_rows; ++i) {
+      if (std::isnan(*scores.at(i, reach.begin)))
+        std::fill(scores.at(i, reach.begin), scores.at(i, reach.end), 0.0F);
+    }
   }
 
   const AttentionOptions& options_;

@@ -113,6 +113,7 @@ class FewQueries {
     };
     for (int64_t span = 0; span < spans; ++span)
       total += factor(parts_of(group, span)[row]) * parts_of(group, span)[row].total;
+    if (options_.zero_nan_rows && std::isnan(total)) total = 0;
     float* out = y_.data<float>() + offset_of(y_.strides(), group, row);
     const int64_t width = v_.dim(3);
     std::fill_n(out, width, total == 0 && !options_.zero_masked_rows ? NAN : 0.0F);
