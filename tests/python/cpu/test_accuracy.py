@@ -1,0 +1,151 @@
+"""Holds the arithmetics that reorder float32's sums to the bounds in docs/precision.md, against float64."""
+
+import numpy as np
+import pytest
+from harness import floats
+from support import load, node_model, run
+
+DEPTH, COLUMNS = 512, 192
+PRODUCT_BOUND = {"default": 2e-6, "fast": 2e-4}
+"""Of an element's error, over the norms of its row and its column once their depths are balanced."""
+WINOGRAD_BOUND = 3e-5
+"""Of an element's error, over the largest sum of magnitudes that its own pixel has."""
+
+
+def ordinary(rng, x, w):
+    return x, w
+
+
+def positive(rng, x, w):
+    return np.abs(x) + 3, np.abs(w)
+
+
+def rows_of_mixed_scale(rng, x, w):
+    return x * 10.0 ** rng.uniform(-25, 25, (len(x), 1)), w
+
+
+def columns_of_mixed_scale(rng, x, w):
+    return x, w * 10.0 ** rng.uniform(-12, 12, w.shape[1])
+
+
+def features_of_mixed_scale(rng, x, w):
+    scales = 10.0 ** rng.uniform(-1.5, 1.5, len(w))
+    return x * scales, w / scales[:, None]
+
+
+def outliers(rng, x, w):
+    x[:, 6:8] *= 1e4
+    return x, w
+
+
+def huge_feature_that_is_ignored(rng, x, w):
+    x[:, 5], w[5] = 1e12, 0
+    return x, w
+
+
+def product(x, w, precision="default"):
+    model, feeds = node_model("MatMul", [x, w], constants=[1])
+    return run(model, feeds, precision=precision)[0]
+
+
+@pytest.mark.parametrize("precision", PRODUCT_BOUND)
+@pytest.mark.parametrize(
+    "make",
+    [
+        ordinary,
+        positive,
+        rows_of_mixed_scale,
+        columns_of_mixed_scale,
+        features_of_mixed_scale,
+        outliers,
+        huge_feature_that_is_ignored,
+    ],
+)
+def test_products_keep_their_bound(make, precision):
+    rng = np.random.default_rng(1)
+    x, w = (a.astype(np.float32) for a in make(rng, floats(rng, 50, DEPTH), floats(rng, DEPTH, COLUMNS)))
+    actual = product(x, w, precision)
+    x, w = x.astype(np.float64), w.astype(np.float64)
+    balance = (np.abs(w) / np.abs(w).max(0)).max(1)
+    norms = np.outer(
+        np.linalg.norm(x * balance, axis=1),
+        np.linalg.norm(w[balance > 0] / balance[balance > 0, None], axis=0),
+    )
+    assert (np.abs(actual - x @ w) / norms).max() < PRODUCT_BOUND[precision]
+
+
+def test_zeros_infinities_and_nan_stay_in_their_rows():
+    rng = np.random.default_rng(2)
+    x, w = floats(rng, 30, DEPTH), floats(rng, DEPTH, COLUMNS)
+    w[:, 9] = 0
+    clean = product(x, w)
+    x[3], x[8, 5], x[9, 6], x[20, 100] = 0, np.inf, -np.inf, np.nan
+    actual = product(x, w)
+    with np.errstate(invalid="ignore"):
+        expected = np.einsum("ik,kj->ij", x, w)
+    special = [3, 8, 9, 20]
+    np.testing.assert_array_equal(actual[special], expected[special])
+    np.testing.assert_array_equal(np.delete(actual, special, 0), np.delete(clean, special, 0))
+    assert not clean[:, 9].any()
+    assert np.isnan(product(x, w, "fast")[[8, 9, 20]]).all()
+
+
+@pytest.mark.parametrize("precision", PRODUCT_BOUND)
+def test_hand_made_weights_are_exact(precision):
+    rng = np.random.default_rng(3)
+    x = floats(rng, 20, DEPTH) * np.float32(10) ** rng.integers(-8, 8, DEPTH).astype(np.float32)
+    chosen = rng.permutation(DEPTH)[:COLUMNS]
+    np.testing.assert_array_equal(
+        product(x, np.eye(DEPTH, dtype=np.float32)[:, chosen], precision), x[:, chosen]
+    )
+    alike = product(x, np.full((DEPTH, COLUMNS), 0.02, np.float32), precision)
+    assert (alike == alike[:, :1]).all()
+
+
+def spikes(rng, x):
+    x[0, :, 9, 9] *= 1e8
+    x[0, 3, 20, 5] = 1e3
+    x[0, 5, 2, 17] = 1e5
+
+
+def lines_of_mixed_scale(rng, x):
+    x *= 10.0 ** rng.uniform(-6, 6, (x.shape[2], 1))
+
+
+def blank_areas(rng, x):
+    x[:, :, 5:14] = 0
+    x[:, :, :, 17:] = 0
+
+
+def offset(rng, x):
+    x += 100
+
+
+def not_finite(rng, x):
+    x[0, 1, 4, 4], x[0, 2, 11, 18], x[0, 0, 21, 0] = np.inf, -np.inf, np.nan
+
+
+@pytest.mark.parametrize("channels", [32, 256])
+@pytest.mark.parametrize("spoil", [None, spikes, lines_of_mixed_scale, blank_areas, offset, not_finite])
+def test_winograd_keeps_its_bound(spoil, channels):
+    rng = np.random.default_rng(4)
+    x, w = floats(rng, 1, channels, 22, 22), floats(rng, channels, channels, 3, 3)
+    if spoil:
+        spoil(rng, x)
+    model, feeds = node_model("Conv", [x, w], constants=[1], pads=[1] * 4)
+    session = load(model)
+    assert "winograd" in session.profile(feeds)[0]["kernel"]
+    actual = session.run(None, feeds)[0]
+
+    def in_float64(*operands):
+        return run(
+            *node_model("Conv", [a.astype(np.float64) for a in operands], pads=[1] * 4), optimize=False
+        )[0]
+
+    expected, magnitudes = in_float64(x, w), in_float64(np.abs(x), np.abs(w)).max(1, keepdims=True)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    with np.errstate(invalid="ignore"):
+        assert (np.abs(actual - expected) <= WINOGRAD_BOUND * magnitudes)[finite].all()
+    if not spoil:
+        assert np.linalg.norm(actual - expected) < 3e-6 * np.linalg.norm(expected)

@@ -1,0 +1,251 @@
+"""Convolutions, products, attention and what is fused around them, on seeded random shapes."""
+
+import numpy as np
+import pytest
+from harness import Net, floats, pick, sizes
+from support import assert_same, load
+
+SEEDS = range(40)
+
+
+def weights(rng, *shape):
+    return floats(rng, *shape) / np.float32(np.sqrt(np.prod(shape[1:])))
+
+
+def conv(net, x, shape, filters, kernel, group=1, **attributes):
+    """Adds a Conv of an input of `shape`; returns it with its output's shape."""
+    rank = len(kernel)
+    strides, dilations = attributes.get("strides", [1] * rank), attributes.get("dilations", [1] * rank)
+    pads = attributes.get("pads", [0] * 2 * rank)
+    size = [
+        (shape[i + 2] + pads[i] + pads[i + rank] - (kernel[i] - 1) * dilations[i] - 1) // strides[i] + 1
+        for i in range(rank)
+    ]
+    w = weights(net.rng, filters, shape[1] // group, *kernel)
+    bias = pick(net.rng, None, floats(net.rng, filters))
+    return net("Conv", x, w, bias, group=group, **attributes), [shape[0], filters, *size]
+
+
+def random_window(rng, rank, most):
+    kernel, dilations = sizes(rng, rank, 1, most), [pick(rng, 1, 1, 1, 2, 5) for _ in range(rank)]
+    least = [(k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True)]
+    size = [low + int(rng.integers(24 if rank < 3 else 6)) for low in least]
+    window = {"strides": sizes(rng, rank, 1, 3), "dilations": dilations, "pads": sizes(rng, 2 * rank, 0, 4)}
+    return size, kernel, window
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_direct_convolution(seed):
+    net = Net(seed)
+    size, kernel, window = random_window(net.rng, pick(net.rng, 1, 2, 2, 2, 3), 4)
+    group = pick(net.rng, 1, 1, 1, 2)
+    shape = [pick(net.rng, 1, 2), group * pick(net.rng, 2, 3, 17, 40), *size]
+    filters = group * pick(net.rng, 1, 16, 31, 70, 150)
+    y, shape = conv(net, net.image(floats(net.rng, *shape)), shape, filters, kernel, group, **window)
+    net.check(net.finish(y, shape), kernel="Conv", atol=3e-5)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_depthwise_convolution(seed):
+    net = Net(seed)
+    size, kernel, window = random_window(net.rng, pick(net.rng, 1, 2, 2), 7)
+    if seed % 2:
+        side, stride = pick(net.rng, (3, 1), (3, 2), (5, 1), (5, 2), (7, 1))
+        size, kernel = sizes(net.rng, 2, side, 40), [side, side]
+        window = {"strides": [stride] * 2, "pads": sizes(net.rng, 4, 0, side // 2)}
+    channels = pick(net.rng, 1, 5, 16, 24, 67, 300)
+    shape = [pick(net.rng, 1, 3), channels, *size]
+    y, shape = conv(net, net.image(floats(net.rng, *shape)), shape, channels, kernel, channels, **window)
+    net.check(net.finish(y, shape), kernel="depthwise")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_winograd_convolution(seed):
+    net = Net(seed)
+    channels, filters, low, high = pick(net.rng, (16, 24, 28, 50), (35, 70, 24, 40), (160, 176, 12, 14))
+    shape = [pick(net.rng, 1, 2), channels, *sizes(net.rng, 2, low, high)]
+    x = net.image(floats(net.rng, *shape))
+    y, shape = conv(net, x, shape, filters, [3, 3], pads=sizes(net.rng, 4, 1, 2))
+    net.check(net.finish(y, shape), kernel="winograd", atol=5e-5)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_chains_of_bands(seed):
+    net = Net(seed)
+    rng = net.rng
+    shape = [pick(rng, 1, 2), pick(rng, 3, 8, 24), *sizes(rng, 2, 5, 120)]
+    y = net.image(floats(rng, *shape))
+    if shape[1] == 3 or rng.random() < 0.7:
+        side, stride = pick(rng, (1, 1), (3, 2))
+        y, shape = conv(
+            net, y, shape, pick(rng, 16, 72), [side] * 2, strides=[stride] * 2, pads=[side // 2] * 4
+        )
+        y = net(pick(rng, "Relu", "HardSwish", "Tanh"), y)
+    side = pick(rng, 3, 5)
+    window = {"strides": sizes(rng, 2, 1, 2), "pads": sizes(rng, 4, side // 2, side - 1)}
+    y, shape = conv(net, y, shape, shape[1], [side] * 2, shape[1], **window)
+    y, shape = conv(net, net("Relu", y), shape, pick(rng, 8, 40), [1, 1])
+    net.check(net.finish(y, shape), kernel="depthwise, 1x1")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_squeeze_and_excite(seed):
+    net = Net(seed)
+    shape = [pick(net.rng, 1, 3), pick(net.rng, 24, 200), *sizes(net.rng, 2, 1, 30)]
+    x = net("Relu", net.image(floats(net.rng, *shape), "last"))
+    gate, _ = conv(net, net("GlobalAveragePool", x), [*shape[:2], 1, 1], shape[1], [1, 1])
+    y, shape = conv(net, net("Mul", x, net("Sigmoid", gate)), shape, 130, [1, 1])
+    net.check(net.finish(y, shape))
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_convolution_of_pixel_phases(seed):
+    """Three seeds in four are near matches, whose phases repeat or stop short."""
+    net = Net(seed)
+    x = net.image(floats(net.rng, 2, 3, 12, 16))
+    phases = [(0, 0), (1, 0), (0, 1), (1, 1) if seed % 4 != 1 else (0, 0)]
+    ends = [[12, 16], [12, 16], [10, 16], [2**62, 14]][seed % 4]
+    parts = [
+        net("Slice", x, np.array(phases[i]), np.array(ends), np.array([2, 3]), np.array([2, 2]))
+        for i in net.rng.permutation(4)
+    ]
+    y, _ = conv(net, net("Concat", *parts, axis=1), [2, 12, 6, 8], 16, [3, 3], pads=sizes(net.rng, 4, 0, 2))
+    net.check(y, kernel="6x6/2" if seed % 4 == 0 else "3x3")
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_convolution_of_an_upsampled_map(seed):
+    net = Net(seed)
+    mode, side = pick(net.rng, "nearest", "nearest", "linear"), pick(net.rng, 1, 1, 3)
+    scales = np.array([1, 1, 2, 3], np.float32)
+    parts = [net("Resize", net.image(floats(net.rng, 2, 20, 5, 4)), None, scales, mode=mode)]
+    parts += [net.image(floats(net.rng, 2, 6, 10, 12)) for _ in range(1 + seed % 2)]
+    joined = net("Concat", *parts[:: pick(net.rng, 1, -1)], axis=1)
+    shape = [2, 14 + 6 * len(parts), 10, 12]
+    net.check(*(conv(net, joined, shape, 24, [side] * 2)[0] for _ in range(pick(net.rng, 1, 2))))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_product_with_weights(seed):
+    net = Net(seed)
+    rng = net.rng
+    depth, columns = pick(rng, 1, 7, 64, 257, 2100), pick(rng, 1, 15, 48, 130, 333)
+    rows = pick(rng, [], [1], [9], [3, 50], [131])
+    w = weights(rng, columns, depth)
+    if len(rows) == 1 and rng.random() < 0.5:
+        bias = floats(rng, *pick(rng, [columns], [1], [rows[0], 1]))
+        y = net(
+            "Gemm", net.input(floats(rng, depth, *rows)), w, bias, transA=1, transB=1, alpha=0.5, beta=2.0
+        )
+    else:
+        y = net("Add", net("MatMul", net.input(floats(rng, *rows, depth)), w.T.copy()), floats(rng, columns))
+    y = net(pick(rng, "Identity", "Relu", "Gelu", "Swish"), y)
+    operand = floats(rng, *pick(rng, [*rows, columns], [*rows, 1], [columns]))
+    net.check(net(pick(rng, "Add", "Mul"), y, net.input(operand)), kernel="MatMul", atol=3e-5)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_product_of_two_inputs(seed):
+    net = Net(seed)
+    rows, depth, columns = (pick(net.rng, 0, 1, 5, 33, 70, 70) for _ in range(3))
+    left = pick(net.rng, [depth], [rows, depth], [2, 1, rows, depth], [2, 3, rows, depth])
+    right = pick(net.rng, [depth], [depth, columns], [3, depth, columns], [2, 3, depth, columns])
+    net.check(
+        net("MatMul", *(net.input(floats(net.rng, *shape), True) for shape in (left, right))), atol=3e-5
+    )
+
+
+def test_an_operand_that_turns_out_larger_than_the_product():
+    net = Net(0)
+    product = net("MatMul", net.input(floats(net.rng, 1, 8), True), weights(net.rng, 8, 20))
+    net.check(net("Relu", net("Add", product, net.input(floats(net.rng, 6, 20), True))))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_attention(seed):
+    net = Net(seed)
+    rng = net.rng
+    batch, heads, size = pick(rng, 1, 2), pick(rng, 1, 3), pick(rng, 8, 32, 40)
+    queries, keys = sizes(rng, 2, 5, 150)
+    q = net.input(floats(rng, batch, queries, heads * 2 * size))
+    k, v = (net.input(floats(rng, batch, keys, heads * size)) for _ in range(2))
+    mask = pick(
+        rng, None, net.input(floats(rng, queries, keys)), net.input(rng.random((batch, 1, 1, keys)) < 0.8)
+    )
+    options = {"is_causal": seed % 2, "softcap": pick(rng, 0.0, 0.0, 3.0)}
+    net.check(
+        net("Attention", q, k, v, mask, q_num_heads=2 * heads, kv_num_heads=heads, **options),
+        kernel="Attention",
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_pools(seed):
+    net = Net(seed)
+    size, kernel, window = random_window(net.rng, pick(net.rng, 1, 2, 2), 4)
+    window["pads"] = [min(pad, k - 1) for pad, k in zip(window["pads"], kernel * 2, strict=True)]
+    x = net.image(floats(net.rng, 2, pick(net.rng, 3, 16, 70), *size))
+    window.update(kernel_shape=kernel, ceil_mode=seed % 2)
+    average = net("AveragePool", x, count_include_pad=seed // 2 % 2, **window)
+    net.check(net("MaxPool", x, **window), average, net("GlobalAveragePool", x))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_softmax_and_layer_norms(seed):
+    net = Net(seed)
+    shape = [*sizes(net.rng, 2, 1, 9), pick(net.rng, 1, 13, 64, 5000)]
+    x = net.image(floats(net.rng, *shape) * 3 + pick(net.rng, 0, 1000))
+    axis = pick(net.rng, -1, -1, 1)
+    gain, bias = floats(net.rng, *shape[axis:]), floats(net.rng, *shape[axis:])
+    norms = net("LayerNormalization", x, gain, bias, axis=axis), net("RMSNormalization", x, gain, axis=axis)
+    net.check(net("Softmax", x, axis=axis), *norms)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_elementwise_groups(seed):
+    net = Net(seed)
+    rng = net.rng
+    shape = [pick(rng, 1, 2), pick(rng, 1, 3, 32), *sizes(rng, 2, 1, 40)]
+    values = [net.image(floats(rng, *shape))]
+    for _ in range(rng.integers(1, 16)):
+        fresh = floats(rng, *(size if rng.random() < 0.6 else 1 for size in shape))
+        other = pick(rng, pick(rng, *values), net.image(fresh), fresh)
+        values.append(net(pick(rng, "Add", "Sub", "Mul", "Min", "Max"), values[-1], other))
+        values.append(net(pick(rng, "Tanh", "Erf", "Sigmoid", "HardSigmoid"), values[-1]))
+    net.check(net("Concat", values[-1], pick(rng, *values), axis=1))
+
+
+def test_one_session_follows_changing_shapes():
+    """Slices of a Concat, sums written over their residual, and an arena that grows and is used again."""
+    net = Net(0)
+    x = net.input(floats(net.rng, 1, 8, 4, 4), symbolic=True)
+    wide, shape = conv(net, x, [1, 8, 4, 4], 32, [1, 1])
+    left, right = net("Split", net("Relu", wide), axis=1, num_outputs=2, outputs=2)
+    inner, _ = conv(net, right, [1, 16, 4, 4], 16, [3, 3], pads=[1] * 4)
+    y, _ = conv(net, net("Concat", left, right, net("Add", inner, right), axis=1), [1, 48, 4, 4], 32, [1, 1])
+    model = net.model(net("Add", conv(net, y, shape, 32, [1, 1])[0], net("Neg", y)))
+    fast, plain = load(model), load(model, optimize=False)
+    for batch, height, width in (
+        (1, 4, 4),
+        (2, 30, 9),
+        (1, 1, 1),
+        (0, 3, 3),
+        (3, 50, 41),
+        (2, 30, 9),
+        (2, 30, 9),
+    ):
+        feeds = {x: floats(net.rng, batch, 8, height, width)}
+        assert_same(fast.run(None, feeds), plain.run(None, feeds), atol=5e-5)
+
+
+@pytest.mark.parametrize("queries", [2, 30])
+def test_guarded_attention_gives_zeros_for_rows_of_nan(queries):
+    net = Net(0)
+    q = floats(net.rng, 1, 2, queries, 8)
+    q[0, 0, 1, 3], q[0, 1, 0, 0] = np.nan, np.inf
+    k, v = net.input(floats(net.rng, 1, 2, 8, 20)), net.input(floats(net.rng, 1, 2, 20, 8))
+    shares = net("Softmax", net("MatMul", net.input(q), k))
+    (y,) = net.check(
+        net("MatMul", net("Where", net("IsNaN", shares), np.float32(0), shares), v), kernel="Attention"
+    )
+    assert not y[0, 0, 1].any()
