@@ -207,9 +207,21 @@ void* Execution::callers_buffer(const Slot& slot) const {
   return buffer.raw();
 }
 
+void Execution::Delivery::prepare(const Tensor& source, const Tensor& buffer) {
+  from = source.raw();
+  if (loop.rank() > 0 && shape == buffer.shape() && strides[0] == buffer.strides() &&
+      strides[1] == source.strides()) {
+    return;
+  }
+  shape = buffer.shape();
+  strides[0] = buffer.strides();
+  strides[1] = source.strides();
+  loop = StridedLoop(shape, strides);
+}
+
 void Execution::give_outputs() {
   // Copies into the caller's buffers come last, since those may be inputs that other outputs are views of.
-  std::vector<std::pair<Tensor, const Tensor*>> copies;
+  deliveries_.resize(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
     Slot& slot = *outputs_[i];
     Slot& home = slot.home();
@@ -221,8 +233,13 @@ void Execution::give_outputs() {
                    "output \"{}\" is {}, but the buffer given for it is {}", graph_.declared_outputs[i].name,
                    slot.value, buffer);
       if (home.result == static_cast<int>(i) && slot.tensor().raw() == buffer.raw()) continue;
-      copies.emplace_back(home.memory == Slot::Memory::Outside ? slot.tensor().clone() : slot.tensor(),
-                          &buffer);
+      const auto overwrites = [&](const Value& other) {
+        return other.is_tensor() && overlap(other.tensor(), slot.tensor());
+      };
+      Delivery& delivery = deliveries_[i];
+      const bool saves =
+          home.memory == Slot::Memory::Outside && std::any_of(results_.begin(), results_.end(), overwrites);
+      delivery.prepare(saves ? delivery.saved = slot.tensor().clone() : slot.tensor(), buffer);
     } else if (slot.memory == Slot::Memory::Dynamic &&
                std::count(outputs_.begin(), outputs_.end(), &slot) == 1) {
       result = unshared(slot.value);
@@ -235,7 +252,13 @@ void Execution::give_outputs() {
       result = slot.tensor().clone();
     }
   }
-  for (const auto& [from, to] : copies) copy(from, *to);
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    Delivery& delivery = deliveries_[i];
+    if (!delivery.from) continue;
+    const Tensor& buffer = results_[i].tensor();
+    copy(delivery.loop, buffer.dtype(), std::exchange(delivery.from, nullptr), buffer.raw());
+    delivery.saved = {};
+  }
   for (Slot* output : outputs_) {
     Slot& home = output->home();
     if (home.memory != Slot::Memory::Outside) release(home);

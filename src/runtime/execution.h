@@ -16,6 +16,18 @@ class Execution {
   void run(std::span<const Value> inputs, std::span<Value> outputs, const RunControl& control);
 
  private:
+  /// The copy of an output into the caller's buffer, whose loop is kept while the layouts stay the same.
+  struct Delivery {
+    void prepare(const Tensor& source, const Tensor& buffer);
+
+    /// Null unless this run has it to do.
+    const void* from = nullptr;
+    /// Holds the source, if the caller's buffers would overwrite it.
+    Tensor saved;
+    Shape shape, strides[2];
+    StridedLoop loop;
+  };
+
   // execution_setup.cpp: what is fixed at load.
   void find_lifetimes();
   void offer_slices(const Step& step, int axis);
@@ -44,6 +56,7 @@ class Execution {
   std::vector<Slot*> inputs_, outputs_;
   /// The steps that binding has left for the run.
   std::vector<Step*> pending_;
+  std::vector<Delivery> deliveries_;
   Arena arena_;
   bool bound_ = false;
   bool needs_plan_ = false;
