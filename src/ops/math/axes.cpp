@@ -38,9 +38,16 @@ float extreme_of_row(const float* x, int64_t length, bool largest) {
   return extreme_of_blocks(x, length, [](auto a, auto b) { return a < b ? a : b; });
 }
 
+bool is_reduced(const Attributes& attributes, std::span<const int64_t> axes, int rank, int axis) {
+  if (axes.empty()) return !attributes.flag("noop_with_empty_axes");
+  return std::any_of(axes.begin(), axes.end(),
+                     [&](int64_t given) { return normalize_axis(given, rank) == axis; });
+}
+
 std::vector<bool> reduced_axes(const Attributes& attributes, const Shape& axes, int rank) {
-  std::vector<bool> reduced(rank, axes.empty() && !attributes.flag("noop_with_empty_axes"));
-  for (const int64_t axis : axes) reduced[normalize_axis(axis, rank)] = true;
+  for (const int64_t axis : axes) normalize_axis(axis, rank);
+  std::vector<bool> reduced(rank);
+  for (int axis = 0; axis < rank; ++axis) reduced[axis] = is_reduced(attributes, axes, rank, axis);
   return reduced;
 }
 

@@ -55,7 +55,9 @@ void for_strips(const Slab slab, const Body& body) {
 /// The largest or least of `length` floats, or NaN if one is; `length` is at least 1.
 float extreme_of_row(const float* x, int64_t length, bool largest);
 
-/// For each axis, whether a Reduce operator with these attributes and `axes` removes it.
+/// Whether a Reduce operator with these attributes and `axes` removes `axis`.
+bool is_reduced(const Attributes& attributes, std::span<const int64_t> axes, int rank, int axis);
+/// is_reduced() for each axis.
 std::vector<bool> reduced_axes(const Attributes& attributes, const Shape& axes, int rank);
 
 }  // namespace tercel

@@ -2,6 +2,7 @@
 #include <complex>
 
 #include "core/strided.h"
+#include "ops/cast_view.h"
 #include "ops/math/axes.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/slices.h"
@@ -9,9 +10,9 @@
 namespace tercel {
 namespace {
 
-Tensor read_indices(const Tensor& indices) {
+CastView read_indices(const Tensor& indices) {
   TERCEL_CHECK(is_integer(indices.dtype()), "indices must be integers, but are {}", indices);
-  return cast(indices, DType::Int64);
+  return {indices, DType::Int64};
 }
 
 int64_t resolve_index(int64_t index, int64_t size) {
@@ -36,21 +37,45 @@ Dims check_element_indices(const InferContext& context) {
   return indices;
 }
 
-Slices element_slices(const RunContext& context) {
+/// Calls visit(position in the indices, position in the data) for each index, on several threads.
+template <class Visit>
+void for_elements(const RunContext& context, const Visit& visit) {
   const Tensor& data = context.input(0);
-  const Tensor indices = read_indices(context.input(1));
+  const CastView indices = read_indices(context.input(1));
+  if (indices->size() == 0) return;
   const int axis = normalize_axis(context.attributes.integer("axis", 0), data.rank());
-  Shape strides[] = {dense_strides(indices.shape()), dense_strides(data.shape())};
-  const int64_t stride = std::exchange(strides[1][axis], 0);
-  const StridedLoop loop(indices.shape(), strides);
-  Slices slices = {Tensor::empty(DType::Int64, indices.shape())};
-  loop.for_rows([=, from = indices.data<int64_t>(), to = slices.offsets.data<int64_t>(),
-                 size = data.dim(axis), step = loop.step(1)](const int64_t* at, int64_t count) {
-    for (int64_t i = 0, first = at[0], base = at[1]; i < count; ++i) {
-      to[first + i] = base + i * step + resolve_index(from[first + i], size) * stride;
+  const int64_t stride = element_count(data.shape(), axis + 1, data.rank());
+  const int64_t length = indices->dim(-1);
+  parallel_for(indices->size() / length, ceil_div(16384, length), [&](int64_t begin, int64_t end) {
+    const int64_t* from = indices->data<int64_t>();
+    const int64_t size = data.dim(axis);
+    const int64_t step = axis != data.rank() - 1;
+    for (int64_t row = begin; row < end; ++row) {
+      int64_t base = 0;
+      for (int64_t outer = data.rank() - 2, rest = row, pitch = data.dim(-1); rest > 0; --outer) {
+        if (outer != axis) base += rest % indices->dim(outer) * pitch;
+        rest /= indices->dim(outer);
+        pitch *= data.dim(outer);
+      }
+      for (int64_t i = 0, first = row * length; i < length; ++i)
+        visit(first + i, base + i * step + resolve_index(from[first + i], size) * stride);
     }
   });
+}
+
+Slices element_slices(const RunContext& context) {
+  Slices slices = {Tensor::empty(DType::Int64, context.input(1).shape())};
+  for_elements(context, [to = slices.offsets.data<int64_t>()](int64_t i, int64_t offset) { to[i] = offset; });
   return slices;
+}
+
+void run_gather_elements(RunContext& context) {
+  dispatch_movable(context.input(0).dtype(), [&]<class T>(const T&) {
+    for_elements(context, [from = static_cast<const T*>(context.input(0).raw()),
+                           to = static_cast<T*>(context.output().raw())](int64_t i, int64_t offset) {
+      to[i] = from[offset];
+    });
+  });
 }
 
 /// The shape of the slices that the rows of the indices pick.
@@ -77,13 +102,13 @@ Dims check_tuple_indices(const InferContext& context) {
 Slices tuple_slices(const RunContext& context) {
   const Shape& shape = context.input(0).shape();
   const Shape strides = dense_strides(shape);
-  const Tensor indices = read_indices(context.input(1));
+  const CastView indices = read_indices(context.input(1));
   const auto batch = static_cast<int>(context.attributes.integer("batch_dims", 0));
-  const int end = batch + static_cast<int>(indices.dim(-1));
+  const int end = batch + static_cast<int>(indices->dim(-1));
   const Slab data = Slab::of(shape, batch, end);
-  const int64_t tuples = element_count(indices.shape(), batch, indices.rank() - 1);
+  const int64_t tuples = element_count(indices->shape(), batch, indices->rank() - 1);
   Slices slices = {Tensor::empty(DType::Int64, {data.outer, tuples}), data.inner};
-  const int64_t* index = indices.data<int64_t>();
+  const int64_t* index = indices->data<int64_t>();
   int64_t* offsets = slices.offsets.data<int64_t>();
   for (int64_t outer = 0; outer < data.outer && tuples > 0; ++outer) {
     for (int64_t i = 0; i < tuples; ++i) {
@@ -101,9 +126,8 @@ void infer_gather(InferContext& context) {
   context.set_shape(0, kCheck(context));
 }
 
-template <Slices (*kLocate)(const RunContext&)>
-void run_gather(RunContext& context) {
-  gather_slices(context.input(0), kLocate(context), context.output());
+void run_gather_tuples(RunContext& context) {
+  gather_slices(context.input(0), tuple_slices(context), context.output());
 }
 
 template <Dims (*kCheck)(const InferContext&)>
@@ -232,12 +256,12 @@ std::span<const OpDef> indexing_operators() {
        .since = 11,
        .inputs = {2, 2},
        .infer = infer_gather<check_element_indices>,
-       .run = run_gather<element_slices>},
+       .run = run_gather_elements},
       {.name = "GatherND",
        .since = 11,
        .inputs = {2, 2},
        .infer = infer_gather<check_tuple_indices>,
-       .run = run_gather<tuple_slices>},
+       .run = run_gather_tuples},
       {.name = "Scatter", .since = 9, .inputs = {3, 3}, .infer = kInferScatter, .run = kRunScatter},
       {.name = "ScatterElements", .since = 11, .inputs = {3, 3}, .infer = kInferScatter, .run = kRunScatter},
       {.name = "ScatterND",

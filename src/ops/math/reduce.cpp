@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "core/strided.h"
+#include "ops/cast_view.h"
 #include "ops/math/axes.h"
 #include "ops/math/elementwise.h"
 
@@ -41,26 +42,37 @@ void infer_reduce_product(InferContext& context) {
 
 /// The input, with its reduced axes gathered in the middle of a slab.
 struct Reduction {
-  Tensor input;
+  CastView input;
   Slab slab;
 };
 
 Reduction lay_out(const RunContext& context, DType dtype) {
-  const Tensor input = cast(context.input(0), dtype);
-  const auto reduced = reduced_axes(context.attributes, context.integers("axes", 1), input.rank());
+  CastView view(context.input(0), dtype);
+  const Tensor& input = *view;
+  const std::optional<CastView> given =
+      context.has(1) ? std::optional(CastView(context.input(1), DType::Int64)) : std::nullopt;
+  const std::span<const int64_t> axes =
+      given ? (**given).span<const int64_t>() : context.attributes.integers("axes");
+  const auto reduced = [&](int axis) { return is_reduced(context.attributes, axes, input.rank(), axis); };
+  const auto stays = [&](int axis) { return !reduced(axis) || input.dim(axis) == 1; };
   int begin = 0;
   int end = input.rank();
-  while (begin < end && (!reduced[begin] || input.dim(begin) == 1)) ++begin;
-  while (begin < end && (!reduced[end - 1] || input.dim(end - 1) == 1)) --end;
-  if (begin == end) return {input, {1, 1, input.size()}};
+  while (begin < end && stays(begin)) ++begin;
+  while (begin < end && stays(end - 1)) --end;
+  bool together = true;
+  for (int axis = begin; axis < end; ++axis) together &= reduced(axis) || input.dim(axis) == 1;
+  if (together) {
+    const Slab slab = begin == end ? Slab{1, 1, input.size()} : Slab::of(input.shape(), begin, end);
+    return {std::move(view), slab};
+  }
   Shape order;
   int first = 0;
   for (int axis = 0; axis < input.rank(); ++axis) {
-    const bool moves_ahead = axis < end && (axis < begin || !reduced[axis]);
+    const bool moves_ahead = axis < end && (axis < begin || !reduced(axis));
     order.insert(moves_ahead ? order.begin() + first++ : order.end(), axis);
   }
   const Tensor gathered = permute(input, order).dense();
-  return {gathered, Slab::of(gathered.shape(), first, end)};
+  return {CastView(gathered), Slab::of(gathered.shape(), first, end)};
 }
 
 /// Combines term(0) to term(length - 1), in independent lanes that the compiler can vectorize.
@@ -85,7 +97,7 @@ Total fold_row(int64_t length, Total identity, const Term& term, const Combine& 
 template <class T, class Total, class Term, class Combine, class Finish>
 void reduce(const Reduction& reduction, const Tensor& output, Total identity, Term term, Combine combine,
             Finish finish) {
-  const T* input = reduction.input.data<T>();
+  const T* input = reduction.input->data<T>();
   T* results = output.data<T>();
   const int64_t length = reduction.slab.length;
   const int64_t inner = reduction.slab.inner;
@@ -115,7 +127,7 @@ void reduce_extreme(const Reduction& reduction, const Tensor& output) {
   using Limits = std::numeric_limits<T>;
   if (const Slab& slab = reduction.slab; std::is_same_v<T, float> && slab.inner == 1 && slab.length > 0) {
     return for_strips(slab,
-                      [&, x = reduction.input.data<float>(), y = output.data<float>()](const Strip& strip) {
+                      [&, x = reduction.input->data<float>(), y = output.data<float>()](const Strip& strip) {
                         y[strip.column] = extreme_of_row(x + strip.offset, slab.length, kLargest);
                       });
   }

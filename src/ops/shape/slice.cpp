@@ -1,6 +1,7 @@
 // Operators that take parts of a tensor along its axes, or join them.
 #include "core/parallel.h"
 #include "core/strided.h"
+#include "ops/cast_view.h"
 #include "ops/shape/shape.h"
 
 namespace tercel {
@@ -258,8 +259,8 @@ void run_gather(RunContext& context) {
   const Tensor& data = context.input(0);
   const Tensor& output = context.output();
   const int axis = normalize_axis(context.attributes.integer("axis", 0), data.rank());
-  const Tensor wide = cast(context.input(1), DType::Int64);
-  const auto indices = wide.span<int64_t>();
+  const CastView wide(context.input(1), DType::Int64);
+  const auto indices = wide->span<int64_t>();
   const int64_t width = element_count(data.shape(), axis + 1, data.rank());
   if (data.dtype() == DType::String) return gather_rows<std::string>(data, axis, indices, output, width);
   const auto gather_bytes = [&](auto bytes) { gather_rows<std::byte>(data, axis, indices, output, bytes); };
