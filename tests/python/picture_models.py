@@ -34,6 +34,6 @@ def yolo_output(rows, anchors=84):
 
 
 def pose_model():
-    """In its 64x64 input, finds one "person" from (22,28) to (42,36), with keypoints at (32,32) and (16,24)."""
+    """In its 64x64 input, finds a "person" from (22,28) to (42,36), with points at (32,32) and (16,24)."""
     output = yolo_output([[32, 32, 20, 8, 0.75, 32, 32, 0.5, 16, 24, 0.25]])
     return answering(output, task="pose", stride="32", names="{0: 'person'}", kpt_shape="[2, 3]")
