@@ -7,7 +7,7 @@ $(BENCH_PACKAGES): bench/requirements.txt | build
 	$(PYTHON) -m pip install --quiet -r $<
 	touch $@
 
-.PHONY: bench bench-wide bench-overheads bench-accuracy
+.PHONY: bench bench-wide bench-overheads bench-accuracy bench-pictures
 
 bench: build $(BENCH_PACKAGES)
 	$(PYTHON) -m bench --suite float,quantized,decoder,trees $(BENCH)
@@ -20,3 +20,6 @@ bench-overheads: build $(BENCH_PACKAGES)
 
 bench-accuracy: build $(BENCH_PACKAGES)
 	$(PYTHON) -m bench.accuracy $(BENCH)
+
+bench-pictures: build $(BENCH_PACKAGES)
+	$(PYTHON) -m bench.pictures $(BENCH)
