@@ -7,6 +7,7 @@ option(TERCEL_NPZ "Read and write NumPy's .npz files, through minizip" ${TERCEL_
 include(CMakeDependentOption)
 cmake_dependent_option(TERCEL_ONNXRUNTIME "Build the library that takes ONNX Runtime's place" ON
   "CMAKE_SIZEOF_VOID_P EQUAL 8;NOT SKBUILD;NOT EMSCRIPTEN" OFF)
+option(TERCEL_STATIC "Build the static library beside the shared one" ${UNIX})
 option(TERCEL_PYTHON "Build the Python package" OFF)
 option(TERCEL_TESTS "Build the C++ tests" OFF)
 

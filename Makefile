@@ -24,6 +24,7 @@ test: build .venv/.dev-installed
 
 # Builds the library and a wheel as a user would, and uses them outside the checkout.
 test-install: build .venv/.dev-installed
+	cmake --build build --target tercel_static
 	$(PYTHON) -m pytest tests/install
 
 lint: build/build.ninja linters

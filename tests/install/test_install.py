@@ -7,6 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from picture_models import pose_model
+
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
 SYSTEM_LIBRARIES = r"lib(stdc\+\+|m|c|z|gcc_s|pthread|dl)\.so.*|ld-linux.*"
@@ -25,6 +28,32 @@ def test_find_package(tmp_path):
     run("cmake", "--build", example / "build")
     assert run(example / "build" / "classify", DIGITS / "digits.onnx").startswith("7 ")
     assert "probabilities" in run(prefix / "bin" / "tercel", "inspect", DIGITS / "digits.onnx")
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("archive")
+    run("cpack", "--config", ROOT / "build" / "CPackConfig.cmake", "-G", "TGZ", "-B", folder)
+    run("tar", "-C", folder, "--strip-components=1", "-xf", *folder.glob("tercel-*.tar.gz"))
+    return folder
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_c_program_from_the_archive(unpacked, static, tmp_path):
+    (config,) = unpacked.glob("lib*/**/tercel.pc")
+    flags = run("pkg-config", "--cflags", "--libs", *["--static"] * static, config).split()
+    if static:
+        flags[flags.index("-ltercel")] = "-l:libtercel.a"
+    program = tmp_path / "detect"
+    run("cc", "-std=c99", "-pedantic-errors", ROOT / "examples" / "c" / "detect.c", "-o", program, *flags)
+    assert ("libtercel" in run("ldd", program)) != static
+    (tmp_path / "model.onnx").write_bytes(pose_model())
+    found = subprocess.check_output(
+        [program, tmp_path / "model.onnx", "128", "64"],
+        input=bytes(128 * 64 * 3),
+        env={"LD_LIBRARY_PATH": config.parents[1]},
+    )
+    assert found == b"frame 0: class 0 person 0.75 at 44,24 to 84,40\n"
 
 
 def test_wheel_from_git_with_gcc(tmp_path):
