@@ -7,6 +7,11 @@ nanobind_add_module(tercel_python NOMINSIZE NB_SUPPRESS_WARNINGS
   src/custom_operator.cpp src/module.cpp src/session.cpp src/values.cpp src/vision.cpp)
 target_compile_options(tercel_python PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(tercel_python PRIVATE tercel Python::NumPy)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # With RPATH in place of RUNPATH, the interpreter's own folder is searched too. Under conda the system's older
+  # libstdc++ would otherwise be loaded, and PyTorch then could not be.
+  target_link_options(tercel_python PRIVATE LINKER:--disable-new-dtags)
+endif()
 
 # The build folder holds an importable package, whose Python files are links to these.
 set(package ${PROJECT_BINARY_DIR}/python/tercel)
