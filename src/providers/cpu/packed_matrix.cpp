@@ -108,9 +108,9 @@ Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision) 
   const double lanes = kernels<DotKernels>().lanes;
   const double plain = static_cast<double>(depth) * static_cast<double>(columns) / lanes / 2;
   const double scaling = 4 * static_cast<double>(depth) / lanes + 40;
-  if (fast_precision && kernels<ShortDotKernels>().are_fast && plain * 0.5 > 1.5 * scaling)
+  if (fast_precision && kernels<ShortDotKernels>().are_fast && plain * 0.5 > scaling)
     return Arithmetic::Short;
-  return pairing_pays() && plain * 0.22 > 1.5 * scaling ? Arithmetic::Paired : Arithmetic::Plain;
+  return pairing_pays() && plain * 0.22 > 1.2 * scaling ? Arithmetic::Paired : Arithmetic::Plain;
 }
 
 PackedMatrix pack_weights(const MatrixView& source, const float* factors, const float* bias,

@@ -197,11 +197,16 @@ void sum_panels(const Rows& rows, int64_t row_stride, std::span<const PackedMatr
   const int64_t offset = panel.data - first.data;
   int64_t run = 0;
   TileJob job = {&run, 1, first.words, nullptr, kZeros};
-  aim_prefetch(job, *first.tiles, ceil_div(rows.count, first.tiles->tallest[panel.vectors]),
-               {after, panel.vectors * first.lanes * first.words * 4});
+  const int64_t tile_count = ceil_div(rows.count, first.tiles->tallest[panel.vectors]);
+  const int64_t panel_bytes = panel.vectors * first.lanes * first.words * 4;
+  aim_prefetch(job, *first.tiles, tile_count, {after, panel_bytes});
+  const int64_t fetched = job.prefetch_step * first.words * tile_count;
   for (size_t i = 0; i < matrices.size(); ++i, run += 4 * row_stride, sums += sum_stride) {
     job.panel = matrices[i].data + offset;
     job.prefetch = i + 1 < matrices.size() ? matrices[i + 1].data + offset : after;
+    // Few tiles have too few rounds to fetch it all.
+    for (int64_t at = fetched; at < panel_bytes; at += kAlignment)
+      __builtin_prefetch(job.prefetch + at, 0, 2);
     run_tiles(job, *first.tiles, panel.vectors, first.lanes, rows.pointers, rows.count,
               reinterpret_cast<std::byte*>(sums));
   }

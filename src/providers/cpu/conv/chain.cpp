@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kMostStages = 3;
 constexpr int64_t kMostWeights = 80'000;
 
+constexpr int64_t kMostSharedChannels = 1000;
+
 struct Stage {
   std::shared_ptr<const ChainableConv> conv;
   Attributes attributes;
@@ -178,6 +180,8 @@ struct Link {
   Stage stage;
   bool is_depthwise;
   bool is_pointwise;
+  /// Input lines that neighbouring output lines have in common.
+  int64_t shared_lines;
 
   static std::optional<Link> of(Node* node) {
     auto conv =
@@ -192,8 +196,11 @@ struct Link {
                             std::max(window.pads[0], window.pads[2]) < weights[2];
     // The weights are read once for each band.
     if (!is_compact || element_count(weights) > kMostWeights) return std::nullopt;
-    return Link{
-        node, {std::move(conv), node->attributes, weights}, is_depthwise, weights[2] == 1 && weights[3] == 1};
+    return Link{node,
+                {std::move(conv), node->attributes, weights},
+                is_depthwise,
+                weights[2] == 1 && weights[3] == 1,
+                weights[2] - window.strides[0]};
   }
 
   bool has_operands() const { return stage.conv->epilogue.before >= 0 || stage.conv->epilogue.after >= 0; }
@@ -210,6 +217,8 @@ bool lower_conv_chain(const Lowering& lowering, Node& node) {
     if (!links.empty() && (link->node->input(0) != links.back().node->output() ||
                            (link->is_pointwise ? !links.back().is_depthwise : links.size() > 1)))
       break;
+    // Wide layers have small maps, of which those lines are too large a share.
+    if (!links.empty() && link->stage.weights[0] * link->shared_lines > kMostSharedChannels) break;
     links.push_back(*link);
     if (link->has_operands()) break;
     link = Link::of(link->node->output()->only_user());
