@@ -16,19 +16,25 @@ struct Bytes {
   char bytes[N];
 };
 
-/// Transposes a 4x4 block of 4-byte elements in registers.
-void transpose_block(const Bytes<4>* from, int64_t from_stride, Bytes<4>* to, int64_t to_stride) {
-  using Lanes = uint32_t __attribute__((vector_size(16)));
-  Lanes rows[4];
-  for (int i = 0; i < 4; ++i) std::memcpy(&rows[i], from + i * from_stride, 16);
-  for (int round = 0; round < 2; ++round) {
-    const Lanes zipped[4] = {__builtin_shufflevector(rows[0], rows[2], 0, 4, 1, 5),
-                             __builtin_shufflevector(rows[0], rows[2], 2, 6, 3, 7),
-                             __builtin_shufflevector(rows[1], rows[3], 0, 4, 1, 5),
-                             __builtin_shufflevector(rows[1], rows[3], 2, 6, 3, 7)};
-    std::memcpy(rows, zipped, sizeof rows);
+/// Transposes in registers a square block of elements, 16 bytes to a side.
+template <class Element, int... kLane>
+void transpose_block(const void* from, int64_t from_stride, void* to, int64_t to_stride,
+                     std::integer_sequence<int, kLane...> /*lanes*/) {
+  constexpr int kSide = sizeof...(kLane);
+  typedef Element Lanes
+      __attribute__((vector_size(16)));  // NOLINT(modernize-use-using): GCC needs this form.
+  Lanes rows[kSide];
+  (std::memcpy(&rows[kLane], static_cast<const char*>(from) + kLane * from_stride * sizeof(Element), 16),
+   ...);
+  const auto zip = [](Lanes a, Lanes b, int half) {
+    return half == 0 ? __builtin_shufflevector(a, b, (kLane / 2 + kLane % 2 * kSide)...)
+                     : __builtin_shufflevector(a, b, (kSide / 2 + kLane / 2 + kLane % 2 * kSide)...);
+  };
+  _Pragma("GCC unroll 4") for (int round = 1; round < kSide; round *= 2) {
+    const Lanes zipped[] = {zip(rows[kLane / 2], rows[kLane / 2 + kSide / 2], kLane % 2)...};
+    ((rows[kLane] = zipped[kLane]), ...);
   }
-  for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &rows[i], 16);
+  (std::memcpy(static_cast<char*>(to) + kLane * to_stride * sizeof(Element), &rows[kLane], 16), ...);
 }
 
 /// to[i * to_stride + j] = from[j * from_stride + i]
@@ -36,14 +42,17 @@ template <class T>
 void transpose_tile(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
                     int64_t columns) {
   int64_t i = 0;
-  if constexpr (std::is_same_v<T, Bytes<4>>) {
-    for (; i + 4 <= rows; i += 4) {
+  if constexpr (std::is_same_v<T, Bytes<4>> || std::is_same_v<T, Bytes<1>>) {
+    constexpr int kSide = 16 / sizeof(T);
+    for (; i + kSide <= rows; i += kSide) {
       int64_t j = 0;
-      for (; j + 4 <= columns; j += 4) {
-        transpose_block(from + j * from_stride + i, from_stride, to + i * to_stride + j, to_stride);
+      for (; j + kSide <= columns; j += kSide) {
+        transpose_block<std::conditional_t<sizeof(T) == 1, uint8_t, uint32_t>>(
+            from + j * from_stride + i, from_stride, to + i * to_stride + j, to_stride,
+            std::make_integer_sequence<int, kSide>{});
       }
       for (; j < columns; ++j) {
-        for (int64_t k = i; k < i + 4; ++k) to[k * to_stride + j] = from[j * from_stride + k];
+        for (int64_t k = i; k < i + kSide; ++k) to[k * to_stride + j] = from[j * from_stride + k];
       }
     }
   }
@@ -55,12 +64,13 @@ void transpose_tile(const T* from, int64_t from_stride, T* to, int64_t to_stride
 /// The source runs along axis `across` and the destination along the last, so tiles keep both in cache.
 template <class T>
 void copy_transposed(const StridedLoop& loop, int across, const T* from, T* to) {
-  constexpr int64_t kTileElements = 2048;
+  constexpr int64_t kTileElements = sizeof(T) == 1 ? 8192 : 2048;
+  constexpr int64_t kSide = sizeof(T) == 1 ? 16 : 4;
   const int last = loop.rank() - 1;
   const int64_t rows = loop.shape()[across];
   const int64_t columns = loop.shape()[last];
-  const int64_t tile_rows = std::min(rows, round_up(kTileElements / std::min<int64_t>(columns, 32), 4));
-  const int64_t tile_columns = std::min(columns, round_up(kTileElements / tile_rows, 4));
+  const int64_t tile_rows = std::min(rows, round_up(kTileElements / std::min(columns, 8 * kSide), kSide));
+  const int64_t tile_columns = std::min(columns, round_up(kTileElements / tile_rows, kSide));
   const int64_t row_tiles = ceil_div(rows, tile_rows);
   const int64_t column_tiles = ceil_div(columns, tile_columns);
   const int64_t tiles = loop.size() / (rows * columns) * row_tiles * column_tiles;

@@ -8,7 +8,7 @@
 
 namespace tercel::cpu {
 
-Work bind_spatial_mean(BindContext& context, const Tensor& output) {
+Work bind_spatial_mean(BindContext& context, const Tensor& output, Coding coding) {
   constexpr int64_t kGrain = 8192;
   constexpr int64_t kLineFloats = kAlignment / sizeof(float);
   const Shape order = channels_last(context.input(0).rank());
@@ -40,9 +40,16 @@ Work bind_spatial_mean(BindContext& context, const Tensor& output) {
                                               : channels / kLineFloats * slice / slices * kLineFloats;
                      };
                      const int64_t channel = edge(task % slices);
-                     sum({input.data<float>() + first * pitch + channel, pitch, count},
-                         edge(task % slices + 1) - channel, parts == 1 ? factor : 1,
-                         sums.data<float>() + part * sum_pitch + channel);
+                     const int64_t width = edge(task % slices + 1) - channel;
+                     const int64_t start = first * pitch + channel;
+                     const float scale = coding.scale * (parts == 1 ? factor : 1);
+                     float* to = sums.data<float>() + part * sum_pitch + channel;
+                     if (input.dtype() == DType::UInt8) {
+                       kernels<ByteMapKernels>().sum({input.data<uint8_t>() + start, pitch}, {count, width},
+                                                     {scale, coding.zero}, to);
+                     } else {
+                       sum({input.data<float>() + start, pitch, count}, width, scale, to);
+                     }
                    }
                  });
     for (int64_t image = 0; image < images && parts > 1; ++image) {

@@ -11,7 +11,7 @@ namespace tercel::cpu {
 namespace {
 
 /// Bytes read and written that are worth another thread.
-constexpr int64_t kGrain = 65536;
+constexpr int64_t kGrain = 24576;
 
 /// Declares output 0, and walks it and one or two inputs in blocks of rows.
 class Blocks {
