@@ -30,6 +30,10 @@ Tercel runs each operator below from its first opset on, in every later version.
 | Two `ScatterElements` or `ScatterND` updates of one element | The last one stays. |
 | A random operator with a `seed` | Each session gives the same series of results, which is neither NumPy's \
 nor ONNX Runtime's. |
+| A `Loop` with neither a trip count nor a condition | Ends when its body's condition is false. |
+| A scan output after no trips | Has the sizes that follow from the inputs, else the declared ones, else 0. |
+| Text, images and `ai.onnx.ml` | See [text-and-images.md](text-and-images.md) and \
+[classical-models.md](classical-models.md). |
 """
 
 

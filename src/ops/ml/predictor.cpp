@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 namespace tercel {
 namespace {
@@ -27,26 +28,43 @@ double probit(double probability) {
   return probability < 0.5 ? x : -x;
 }
 
-/// With `keeps_zeros`, scores of about zero take no part.
 template <class T>
-void softmax(std::span<T> scores, bool keeps_zeros) {
-  const auto counts = [&](T score) { return !keeps_zeros || !(std::abs(score) <= T(1e-7)); };
-  T highest = -INFINITY;
-  for (const T score : scores) highest = counts(score) ? std::max(highest, score) : highest;
-  T sum = 0;
-  for (T& score : scores) sum += score = counts(score) ? std::exp(score - highest) : 0;
-  for (T& score : scores) score = sum == 0 ? T(1) / static_cast<T>(scores.size()) : score / sum;
+void exponentiate(const Outcome& outcome, std::span<T> scores) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (outcome.fast_exponentials) return outcome.fast_exponentials(scores.data(), std::ssize(scores));
+  }
+  for (T& score : scores) score = std::exp(score);
 }
 
 template <class T>
-void apply(PostTransform transform, std::span<T> scores, size_t columns) {
-  if (transform == PostTransform::Logistic) {
-    for (T& score : scores) score = 1 / (1 + std::exp(-score));
-  } else if (transform == PostTransform::Probit) {
+void softmax(const Outcome& outcome, std::span<T> scores) {
+  const int64_t columns = outcome.columns;
+  for (T* row = scores.data(); row < scores.data() + scores.size(); row += columns) {
+    // Scores of about zero take no part in SoftmaxZero. If all are, they share equally.
+    const auto is_zero = [](T score) { return std::abs(score) <= T(1e-7); };
+    if (outcome.transform == PostTransform::SoftmaxZero && !std::all_of(row, row + columns, is_zero))
+      std::replace_if(row, row + columns, is_zero, -INFINITY);
+    T highest = row[0];
+    for (int64_t i = 1; i < columns; ++i) highest = std::max(highest, row[i]);
+    for (int64_t i = 0; i < columns; ++i) row[i] -= highest;
+  }
+  exponentiate(outcome, scores);
+  for (T* row = scores.data(); row < scores.data() + scores.size(); row += columns) {
+    const T sum = std::accumulate(row, row + columns, T{0});
+    for (int64_t i = 0; i < columns; ++i) row[i] /= sum;
+  }
+}
+
+template <class T>
+void transform_scores(const Outcome& outcome, std::span<T> scores) {
+  if (outcome.transform == PostTransform::Logistic) {
+    for (T& score : scores) score = -score;
+    exponentiate(outcome, scores);
+    for (T& score : scores) score = 1 / (1 + score);
+  } else if (outcome.transform == PostTransform::Probit) {
     for (T& score : scores) score = static_cast<T>(probit(score));
-  } else if (transform != PostTransform::None) {
-    for (size_t start = 0; start < scores.size(); start += columns)
-      softmax(scores.subspan(start, columns), transform == PostTransform::SoftmaxZero);
+  } else if (outcome.transform != PostTransform::None) {
+    softmax(outcome, scores);
   }
 }
 
@@ -56,7 +74,11 @@ void write_labels(const Label* labels, std::span<const T> scores, int64_t column
   for (int64_t row = 0; row * columns < std::ssize(scores); ++row) {
     const T* score = &scores[row * columns];
     int64_t best = chosen ? chosen[row] : 0;
-    for (int64_t i = 1; i < columns && !chosen; ++i) best = score[i] > score[best] ? i : best;
+    T highest = score[0];
+    for (int64_t i = 1; i < columns && !chosen; ++i) {
+      best = score[i] > highest ? i : best;
+      highest = std::max(highest, score[i]);
+    }
     output[row] = labels[best];
   }
 }
@@ -101,7 +123,7 @@ void Outcome::write(const RunContext& context, int64_t first_row, int64_t rows, 
                              context.output(0).data<Label>() + first_row);
     });
   }
-  apply(transform, scores, columns);
+  transform_scores(*this, scores);
 }
 
 template void Outcome::write(const RunContext&, int64_t, int64_t, const float*, const int32_t*) const;

@@ -30,6 +30,8 @@ struct Outcome {
   int64_t columns = 0;
   PostTransform transform = PostTransform::None;
   Pairing pairing = Pairing::None;
+  /// A provider may set this. It works in place.
+  void (*fast_exponentials)(float* values, int64_t count) = nullptr;
 };
 
 /// The list of strings or of integers under one of these names; of the type Undefined if there is neither.

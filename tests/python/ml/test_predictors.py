@@ -263,6 +263,20 @@ def test_post_transforms(transform):
     check(model, {"x0": TWO_ROWS[1:]}, run_reference(model, {"x0": TWO_ROWS[1:]}))
 
 
+@pytest.mark.parametrize(
+    ("transform", "expected"),
+    [
+        ("LOGISTIC", [[0, 1], [0.5, 0.5], [np.nan, np.nan]]),
+        ("SOFTMAX", [[0, 1], [0.5, 0.5], [np.nan, np.nan]]),
+        ("SOFTMAX_ZERO", [[0, 1], [0.5, 0.5], [np.nan, np.nan]]),
+    ],
+)
+def test_fast_transforms_of_extreme_scores(transform, expected):
+    rows = np.array([[1e30], [0], [np.nan]], np.float32)
+    model = ml_model("LinearRegressor", rows, targets=2, coefficients=[-1.0, 1.0], post_transform=transform)
+    check(model, {"x0": rows}, np.array(expected, np.float32), atol=1e-30)
+
+
 @pytest.mark.parametrize("trees", [10, 50, 200, 300])
 def test_an_even_vote_goes_to_the_first_class(trees):
     attributes = {name: values * trees for name, values in STUMP.items()}

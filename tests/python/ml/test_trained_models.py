@@ -23,6 +23,7 @@ from sklearn import (
 )
 from sklearn.pipeline import make_pipeline
 from support import load
+from threadpoolctl import threadpool_limits
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -35,6 +36,13 @@ LABELS = {
     "named": np.array(["low", "middle", "high", "top"])[np.digitize(TARGET, [-0.7, 0.2, 1])],
 }
 TRAINING, HELD_OUT = slice(200), slice(200, None)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_training_thread():
+    """OpenMP's barriers crawl on a busy machine."""
+    with threadpool_limits(1):
+        yield
 
 
 def results(model, rows):

@@ -75,11 +75,16 @@ void add_products(const float* rows, int64_t count, int64_t pitch, const float* 
   }
 }
 
+void exponentials(float* values, int64_t count) {
+  for_vectors(count,
+              [&](int64_t i, auto some) { store_some(values + i, exp(load_some(values + i, some)), some); });
+}
+
 }  // namespace
 
 template <>
 const SimilarityKernels& compiled<SimilarityKernels, kIsa>() {
-  static constexpr SimilarityKernels table = {kPanelWidth, compare, add_products};
+  static constexpr SimilarityKernels table = {kPanelWidth, compare, add_products, exponentials};
   return table;
 }
 

@@ -25,6 +25,8 @@ struct SimilarityKernels {
   /// Adds the product of each of `count` rows with `weights` to sums[row * sum_step].
   void (*add_products)(const float* rows, int64_t count, int64_t pitch, const float* weights, int64_t length,
                        float* sums, int64_t sum_step);
+  /// In place, for the transforms of scores.
+  void (*exponentials)(float* values, int64_t count);
 };
 
 }  // namespace tercel::cpu

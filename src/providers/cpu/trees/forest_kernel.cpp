@@ -1,6 +1,7 @@
 // Shares a tree ensemble's rows among the threads.
 #include "core/parallel.h"
 #include "providers/cpu/isa.h"
+#include "providers/cpu/kernels/similarity.h"
 #include "providers/cpu/trees/packed_forest.h"
 #include "providers/cpu/trees/predictors.h"
 
@@ -23,6 +24,7 @@ class ForestKernel {
         feature_count_(forest.feature_count),
         packed_(std::move(packed)),
         view_(packed_.view()) {
+    outcome_.fast_exponentials = kernels<SimilarityKernels>().exponentials;
     int64_t swept_depths = 0;
     for (const PackedTree& tree : packed_.trees)
       (tree.swept_leaves > 0 ? swept_depths : walked_depths_) += tree.depth + 1;

@@ -19,6 +19,7 @@ constexpr float kHighestDegree = 64;
 class VectorModelKernel {
  public:
   explicit VectorModelKernel(VectorModel model) : model_(std::move(model)) {
+    model_.outcome.fast_exponentials = kernels_.exponentials;
     if (model_.terms.empty() && model_.vector_count <= kMostUnpackedVectors) return;
     const int64_t width = kernels_.panel_width;
     const int64_t padded = round_up(model_.vector_count, width);
