@@ -183,7 +183,8 @@ void Execution::place(Slot& slot) {
     needs_plan_ = true;
   }
   if (void* buffer = slot.result >= 0 ? callers_buffer(slot) : nullptr) return tensor.point_at(buffer);
-  slot.heap = Tensor::empty(tensor.dtype(), tensor.shape());
+  slot.heap = slot.result >= 0 ? recyclers_[slot.result].allocate(tensor.dtype(), tensor.shape())
+                               : Tensor::empty(tensor.dtype(), tensor.shape());
   tensor.point_at(slot.heap.raw());
 }
 
@@ -249,7 +250,8 @@ void Execution::give_outputs() {
       result = home.heap.shape() == slot.tensor().shape() ? std::move(home.heap)
                                                           : home.heap.reshaped(slot.tensor().shape());
     } else {
-      result = slot.tensor().clone();
+      result = recyclers_[i].allocate(slot.tensor().dtype(), slot.tensor().shape());
+      copy(slot.tensor(), result.tensor());
     }
   }
   for (size_t i = 0; i < outputs_.size(); ++i) {

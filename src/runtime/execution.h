@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/program.h"
+#include "runtime/recycler.h"
 #include "runtime/step.h"
 
 namespace tercel {
@@ -58,6 +59,8 @@ class Execution {
   std::vector<Step*> pending_;
   std::vector<Delivery> deliveries_;
   Arena arena_;
+  /// For each output.
+  std::vector<Recycler> recyclers_;
   bool bound_ = false;
   bool needs_plan_ = false;
   const RunControl* control_ = nullptr;

@@ -27,6 +27,7 @@ Execution::Execution(const Graph& graph)
   };
   inputs_ = slots_of(graph.inputs());
   outputs_ = slots_of(graph.outputs());
+  recyclers_.resize(outputs_.size());
   int index = 0;
   for (const Node& node : graph.nodes()) {
     Step& step = steps_[index];

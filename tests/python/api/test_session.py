@@ -245,3 +245,17 @@ def test_backend_interface():
     assert_same([outputs[0], outputs["negated"]], [X + B, -X])
     assert_same(list(backend.run_node(onnx.helper.make_node("Sub", ["a", "b"], ["c"]), [X, B])), [X - B])
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+
+
+def test_a_result_keeps_its_memory_until_it_is_dropped():
+    session = load("g (float[N] x) => (y) { y = Neg(x) }")
+
+    def result(value, size):
+        return session.run(None, {"x": np.full(size, value, np.float32)})[0]
+
+    result(0, 100_000)
+    kept = [result(value, size) for value, size in enumerate([100_000, 100_000, 90_000, 105_000])]
+    for size in (100_000, 110_000, 40_000):
+        assert (result(9, size) == -9).all()
+    session = None
+    assert all((array == -value).all() for value, array in enumerate(kept))
