@@ -67,6 +67,24 @@ void rejoin_splits(Node& node, int axis, int rank) {
   Graph::set_inputs(node, std::move(inputs));
 }
 
+/// Replaces the first inputs with an earlier Concat of just those, which can then grow in place, as the
+/// features of a densely connected network do.
+bool extend_earlier(Node& node, int axis) {
+  for (const Node* user : node.input(0)->users) {
+    const auto kernel = user->is("Concat") ? kernel_of(*user) : nullptr;
+    if (!kernel || kernel->joins_along() != axis || user->input_count() < 2 ||
+        user->input_count() >= node.input_count() ||
+        !std::equal(user->inputs.begin(), user->inputs.end(), node.inputs.begin())) {
+      continue;
+    }
+    std::vector<Edge*> inputs(node.inputs.begin() + user->input_count() - 1, node.inputs.end());
+    inputs[0] = user->output();
+    Graph::set_inputs(node, std::move(inputs));
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool lower_concat(const Lowering& /*lowering*/, Node& node) {
@@ -74,6 +92,7 @@ bool lower_concat(const Lowering& /*lowering*/, Node& node) {
   const int rank = node.output()->type.rank();
   const int axis = normalize_axis(node.attributes.integer("axis"), rank);
   rejoin_splits(node, axis, rank);
+  while (extend_earlier(node, axis)) continue;
   attach_kernel(node, std::make_shared<Concat>(axis));
   return true;
 }

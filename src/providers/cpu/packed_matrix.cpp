@@ -164,6 +164,17 @@ PackedMatrix pack_weights(const MatrixView& source, const float* factors, const 
   return matrix;
 }
 
+bool is_dense(const PackedMatrix& weights) {
+  int64_t zeros = 0;
+  bool finite = true;
+  for (const float value : std::span(reinterpret_cast<const float*>(weights.data), weights.bytes() / 4)) {
+    zeros += value == 0;
+    finite &= std::abs(value) < 1e30F;
+  }
+  const int64_t padding = weights.depth * (weights.vectors * weights.lanes - weights.columns);
+  return finite && 4 * (zeros - padding) < weights.depth * weights.columns;
+}
+
 std::string_view suffix_of(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::Plain ? "" : arithmetic == Arithmetic::Paired ? " paired" : " int16";
 }

@@ -68,6 +68,15 @@ Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision);
 PackedMatrix pack_weights(const MatrixView& source, const float* factors, const float* bias,
                           Arithmetic wanted, WeightMemory& memory);
 
+/// Whether a plain matrix suits Winograd's transforms. Exact zeros must stay exact, as in a hand-made filter,
+/// and the checks on outputs count on dense weights.
+bool is_dense(const PackedMatrix& weights);
+
+/// Of its products, against plain ones.
+constexpr double speed_of(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::Plain ? 1 : arithmetic == Arithmetic::Paired ? 1.2 : 2;
+}
+
 /// For profiles: empty, or such as " paired".
 std::string_view suffix_of(Arithmetic arithmetic);
 

@@ -78,3 +78,42 @@ def test_filters_and_channels_that_training_has_killed(dead_filter, dead_channel
     weights[::7] *= dead_filter
     weights[:, ::9] *= dead_channel
     net.check(net("Conv", net.image(floats(net.rng, 1, 256, 5, 7)), weights))
+
+
+def line_convolution(net, x, taps):
+    """Along the last axis of `x`, which may change places with another."""
+    rng = net.rng
+    weights = filters_of(rng, pick(rng, 48, 70, 128), x.shape[1], taps)
+    dilation, pads = pick(rng, 1, 1, 3, 5), sizes(rng, 2, 0, taps)
+    if x.ndim == 3:
+        return x, weights, {"dilations": [dilation], "pads": pads}
+    if rng.random() < 0.5:
+        return x, weights[:, :, None], {"dilations": [1, dilation], "pads": [0, pads[0], 0, pads[1]]}
+    return (
+        x.swapaxes(2, 3).copy(),
+        weights[..., None],
+        {"dilations": [dilation, 1], "pads": [pads[0], 0, pads[1], 0]},
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_winograd_along_a_line(seed):
+    net = Net(seed)
+    rng = net.rng
+    x = floats(rng, pick(rng, 1, 2), pick(rng, 48, 53), *pick(rng, [], [], [3]), *sizes(rng, 1, 190, 400))
+    if seed % 4 == 0:
+        spoil(rng, x)
+    x, weights, settings = line_convolution(net, x, [3, 4, 5, 7, 8, 9, 11][seed % 7])
+    net.check(convolve(net, x, weights, **settings), kernel="winograd", atol=3e-5)
+
+
+@pytest.mark.parametrize("taps", [3, 5, 7, 11])
+def test_winograd_along_a_line_keeps_quiet_stretches_accurate(taps):
+    """Against the sum of the terms' sizes, which bounds the error of plain multiply-adds."""
+    net = Net(taps)
+    loudness = np.repeat(10.0 ** net.rng.integers(-6, 7, 40) * (net.rng.random(40) < 0.8), 17)
+    x, weights = floats(net.rng, 1, 64, 680) * loudness.astype(np.float32), filters_of(net.rng, 64, 64, taps)
+    (actual,) = net.check(net("Conv", net.input(x), weights), kernel="winograd", atol=1e3)
+    windows = np.lib.stride_tricks.sliding_window_view(x[0].astype(np.float64), taps, axis=1)
+    exact, bound = (np.einsum("mck,clk->ml", f(weights), f(windows)) for f in (np.array, np.abs))
+    assert (np.abs(actual[0] - exact) <= 2e-5 * bound).all()

@@ -40,3 +40,13 @@ def test_resize(seed):
     transform = pick(rng, "half_pixel", "align_corners", "asymmetric")
     y = net("Resize", x, None, None, np.array(size), mode=mode, coordinate_transformation_mode=transform)
     net.check(net("Neg", net.finish(y, size)))
+
+
+@pytest.mark.parametrize("layout", ["planar", "last"])
+def test_features_that_grow_by_concatenation(layout):
+    net = Net(0)
+    features = [net("Neg", net.image(floats(net.rng, 2, 6, 5, 3), layout))]
+    for channels in (6, 11, 16, 21):
+        joined = net("Relu", net("Concat", *features, axis=1))
+        features.append(net("Conv", joined, floats(net.rng, 5, channels, 1, 1) / 4))
+    net.check(net("Concat", *features, axis=1), net("Concat", *features[:2], features[3], axis=1))

@@ -37,7 +37,8 @@ int best_tile(const ConvLayer& layer, bool fast_precision) {
     const Arithmetic arithmetic =
         tile == 4 ? Arithmetic::Plain
                   : best_arithmetic(tile == 1 ? 9 * channels : channels, filters, fast_precision);
-    const double speed = arithmetic == Arithmetic::Plain ? 1 : arithmetic == Arithmetic::Paired ? 1.2 : 2;
+    // Scaling the rows at every point takes back a fifth.
+    const double speed = std::max(speed_of(arithmetic) * (tile == 1 ? 1 : 0.8), 1.0);
     const double transforms =
         tile == 1 ? 0 : 3.0 * static_cast<double>(side * side * (channels + filters)) / lanes;
     return tiles * transforms +
@@ -48,18 +49,6 @@ int best_tile(const ConvLayer& layer, bool fast_precision) {
   constexpr double kMargin = 0.9;
   const int small = cycles(2) < kMargin * cycles(1) ? 2 : 1;
   return cycles(4) < kMargin * cycles(small) ? 4 : small == 2 ? 2 : 0;
-}
-
-/// Exact zeros must stay exact, as in a hand-made filter, and the check on outputs counts on dense weights.
-bool is_dense(const PackedMatrix& weights) {
-  int64_t zeros = 0;
-  bool finite = true;
-  for (const float value : std::span(reinterpret_cast<const float*>(weights.data), weights.bytes() / 4)) {
-    zeros += value == 0;
-    finite &= std::abs(value) < 1e30F;
-  }
-  const int64_t padding = weights.depth * (weights.vectors * weights.lanes - weights.columns);
-  return finite && 4 * (zeros - padding) < weights.depth * weights.columns;
 }
 
 class WinogradConv final : public Kernel {
