@@ -1,4 +1,5 @@
 // Folding a layer's neighbours into its weights and attributes.
+#include <cmath>
 #include <cstring>
 
 #include "core/parallel.h"
@@ -49,10 +50,22 @@ std::optional<Shape> zero_padding(const Node& pad, int rank) {
   return all;
 }
 
+/// True if zero comes back from this round trip as zero.
+bool keep_zero(const Node& quantize, const Node& dequantize) {
+  const auto zero_point = [](const Node& node) { return node.input(2) ? scalar_of(node.input(2)) : 0.0; };
+  const auto is_usual = [](const Node& node) { return std::isnormal(scalar_of(node.input(1)).value_or(0)); };
+  return is_integer(quantize.output()->type.dtype) && is_usual(quantize) && is_usual(dequantize) &&
+         zero_point(quantize) && zero_point(quantize) == zero_point(dequantize);
+}
+
 }  // namespace
 
-bool fold_padding(Rewriter& /*rewriter*/, Node& node) {
-  const Node* pad = is_one_of(node, {"Conv"}) ? made_by(node.input(0), "Pad") : nullptr;
+bool fold_padding(Rewriter& rewriter, Node& node) {
+  if (!is_one_of(node, {"Conv"})) return false;
+  const Node* dequantize = made_by(node.input(0), "DequantizeLinear");
+  const Node* quantize = dequantize ? made_by(dequantize->input(0), "QuantizeLinear") : nullptr;
+  const bool is_rounded = quantize && keep_zero(*quantize, *dequantize);
+  const Node* pad = made_by(is_rounded ? quantize->input(0) : node.input(0), "Pad");
   const int rank = pad ? node.input(0)->type.rank() : 0;
   const auto extra = rank > 2 ? zero_padding(*pad, rank) : std::nullopt;
   if (!extra) return false;
@@ -65,7 +78,11 @@ bool fold_padding(Rewriter& /*rewriter*/, Node& node) {
   }
   node.attributes.erase("auto_pad");
   node.attributes.set("pads", window.pads);
-  Rewriter::set_input(node, 0, pad->input(0));
+  Edge* x = pad->input(0);
+  for (const Node* coder : {quantize, dequantize}) {
+    if (is_rounded) x = rewriter(coder->op_type, {x, coder->input(1), coder->input(2)}, coder->attributes);
+  }
+  Rewriter::set_input(node, 0, x);
   return false;
 }
 

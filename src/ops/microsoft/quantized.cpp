@@ -100,7 +100,11 @@ std::vector<Edge*> expand_dynamic_lstm(Builder& make, const Node& node) {
           make("Unsqueeze", {make.cast(required(node, parameter), DType::Float32), make.integers({1})});
       return make("Reshape", {edge, make.integers({0, 1, -1})});
     };
-    Edge* centred = make("Sub", {make.cast(node.input(index), DType::Float32), by_column(scale + 1)});
+    // Constant weights are converted here, as folding would leave that to every run.
+    Edge* given = node.input(index);
+    Edge* values = given->constant && !given->is_input ? make.constant(cast(*given->constant, DType::Float32))
+                                                       : make.cast(given, DType::Float32);
+    Edge* centred = make("Sub", {values, by_column(scale + 1)});
     return make("Transpose", {make("Mul", {centred, by_column(scale)})}, {{"perm", Shape{0, 2, 1}}});
   };
   std::vector<Edge*> inputs = {node.input(0), weights(1, 8), weights(2, 10)};

@@ -164,6 +164,42 @@ def test_activation_and_residual_join_the_layer(seed, tmp_path):
     net.compare([y], ["int8"], tmp_path, steps=1)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_padding_and_a_quantized_bias_join_the_layer(seed, tmp_path):
+    net = Net(seed)
+    channels, filters = net.pick(3, 20), net.pick(6, 64, 80)
+    coding = net.coding()
+    x = net("Pad", net.real_input((1, channels, 12, 9), coding), np.array([0, 0, 0, 1, 0, 0, 1, 2]))
+    weights = net("DequantizeLinear", *net.weights((filters, channels, 3, 3), 0), axis=0)
+    y = net.rounded(net("Conv", net.rounded(x, coding), weights, strides=[2, 2]))
+    bias = net("DequantizeLinear", net.bytes((filters, 1, 1), net.dtype), *net.coding())
+    y = net("QuantizeLinear", net(net.pick("Add", "Mul"), bias, y), *net.coding(0.3))
+    net.compare([y], ["int8"], tmp_path, steps=1)
+
+
+@pytest.mark.parametrize("activations", [np.uint16, np.float32])
+def test_other_activations_take_the_float_kernels(activations, tmp_path):
+    net = Net(0)
+    x = net.feed(net.rng.integers(0, 999, (1, 24, 8, 8)).astype(activations))
+    if activations == np.uint16:
+        x = net("DequantizeLinear", x, np.float32(0.001))
+    y = net("Conv", x, net("DequantizeLinear", *net.weights((64, 24, 1, 1), 0), axis=0))
+    kernels = ["Conv", "DequantizeLinear"] if activations == np.uint16 else ["Conv"]
+    net.compare([y], kernels, tmp_path, rtol=1e-4, atol=1e-2 if activations == np.float32 else 1e-5)
+
+
+def test_a_sum_beyond_int32_wraps_only_in_integer_operators():
+    net = Net(0)
+    depth = 40_000
+    x, weights = net.feed(np.full((2, depth), 255, np.uint8)), np.full((depth, 3), 255, np.uint8)
+    one = np.float32(1)
+    real = net("MatMul", net("DequantizeLinear", x, one), net("DequantizeLinear", weights, one))
+    outputs = [real, net("MatMulInteger", x, weights)]
+    model = make_model(net.nodes, net.feeds, outputs, net.constants, 21)
+    exact = np.full((2, 3), depth * 255 * 255)
+    assert_same(run(model, net.feeds), [np.float32(exact), exact.astype(np.int32)], rtol=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(50))
 def test_dynamic_quantization(seed, tmp_path):
     net = Net(seed)

@@ -71,8 +71,10 @@ void merge_groups(QuantizedLayer& layer) {
   }
 }
 
-/// Copies the input with each group's channels padded by the zero point.
-void pad_channels(const Tensor& input, const Tensor& padded, int axis, int64_t groups, uint8_t zero) {
+/// Copies the input with each group's channels padded by the zero point, and within the `borders` if there
+/// are any.
+void pad_input(const Tensor& input, const Tensor& padded, int axis, int64_t groups, const Window& borders,
+               uint8_t zero) {
   const int64_t channels = input.dim(axis);
   if (axis == 1 && groups == 1 && channels < kChannelMultiple && input.is_dense()) {
     const int64_t plane = element_count(input.shape(), 2, input.rank());
@@ -95,15 +97,25 @@ void pad_channels(const Tensor& input, const Tensor& padded, int axis, int64_t g
     strides.push_back(tensor.dim(axis) / groups * tensor.stride(axis));
     return tensor.view(shape, strides);
   };
-  std::fill_n(padded.data<uint8_t>(), padded.size(), zero);
-  copy(by_group(input), by_group(padded));
+  parallel_for(padded.size(), kGrain, [&](int64_t begin, int64_t end) {
+    std::memset(padded.data<uint8_t>() + begin, zero, end - begin);
+  });
+  Tensor inside = padded;
+  for (int i = 0; i < std::ssize(borders); ++i)
+    inside = narrow(inside, i + 2, borders[i].pad_begin, borders[i].input);
+  copy(by_group(input), by_group(inside));
+}
+
+bool has_thin_borders(const Window& window) {
+  return std::all_of(window.begin(), window.end(),
+                     [](const WindowAxis& axis) { return axis.pad_begin + axis.pad_end <= axis.input; });
 }
 
 class ByteProduct final : public Kernel {
  public:
   ByteProduct(const Lowering& lowering, QuantizedLayer& layer)
       : channels_(round_up(layer.weights.dim(1), kChannelMultiple)),
-        is_padded_(channels_ != layer.weights.dim(1)),
+
         is_conv_(layer.node.is("ConvInteger")),
         label_(format("{}{} int8", layer.label, layer.groups > 1 ? " grouped" : "")) {
     const int64_t filters = layer.weights.dim(0);
@@ -147,13 +159,21 @@ class ByteProduct final : public Kernel {
 
     const Tensor& given = context.input(0);
     const int axis = is_conv_ ? 1 : given.rank() - 1;
+    Window window =
+        is_conv_ ? conv_window(context.node.attributes, given.shape(), context.input(1).shape()) : Window{};
     Shape padded_shape = given.shape();
     padded_shape[axis] = groups * channels_;
-    const Tensor& input = is_padded_ ? context.scratch(DType::UInt8, padded_shape, order)
+    // Each group would copy its own few channels of every pixel into padded lines, so that is done once for
+    // all.
+    const Window borders = groups > 1 && has_thin_borders(window) ? window : Window{};
+    for (size_t i = 0; i < borders.size(); ++i) {
+      padded_shape[i + 2] = window[i].input +=
+          std::exchange(window[i].pad_begin, 0) + std::exchange(window[i].pad_end, 0);
+    }
+    const bool is_padded = padded_shape != given.shape();
+    const Tensor& input = is_padded  ? context.scratch(DType::UInt8, padded_shape, order)
                           : is_conv_ ? channels_last_input(context)
                                      : pitched_input(context, 0, order);
-    const Window window =
-        is_conv_ ? conv_window(context.node.attributes, given.shape(), context.input(1).shape()) : Window{};
     // With a pitch, the whole batch is one matrix.
     const auto pitch = is_pointwise(window) ? row_pitch(input, order) : std::nullopt;
     std::optional<ConvRows> stencils;
@@ -167,7 +187,7 @@ class ByteProduct final : public Kernel {
     return
         [=, this, &given, &input, stencils = std::move(stencils), matrices = std::move(matrices)]() mutable {
           sums.run([&](uint8_t zero, const Finish& finish) {
-            if (is_padded_) pad_channels(given, input, axis, groups, zero);
+            if (is_padded) pad_input(given, input, axis, groups, borders, zero);
             if (stencils) stencils->set_filler(zero);
             product.run(
                 [&](int64_t item) {
@@ -189,7 +209,7 @@ class ByteProduct final : public Kernel {
  private:
   /// Of one group, padded.
   int64_t channels_;
-  bool is_padded_;
+
   bool is_conv_;
   std::string label_;
   Tensor memory_;

@@ -41,7 +41,7 @@ Node* producer_of(const Edge* edge, std::string_view op_type) {
 }
 
 std::optional<Coding> coding_of(const Node* node) {
-  if (!node || !node->output() || node->op->context) return std::nullopt;
+  if (!node || !node->output() || node->op->context || kernel_of(*node)) return std::nullopt;
   const bool quantizes = node->is("QuantizeLinear");
   if (!quantizes && !node->is("DequantizeLinear")) return std::nullopt;
   const Edge* bytes = quantizes ? node->output() : node->input(0);

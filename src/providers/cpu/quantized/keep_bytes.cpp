@@ -13,7 +13,7 @@ namespace tercel::cpu {
 namespace {
 
 bool is_any_of(const Node& node, std::initializer_list<std::string_view> op_types) {
-  return node.domain.empty() && !node.op->context &&
+  return node.domain.empty() && !node.op->context && !kernel_of(node) &&
          std::find(op_types.begin(), op_types.end(), node.op_type) != op_types.end();
 }
 
@@ -218,7 +218,7 @@ bool has_quantized_operands(const Node* node) {
 /// Quantizing goes in front of a Concat, and of a Relu or Clip of a quantized layer, which has no NaN.
 bool quantize_earlier(Graph& graph, Node& node, Coding coding) {
   const Node* producer = node.input(0)->only_user() ? node.input(0)->producer : nullptr;
-  if (!producer || producer->op->context) return false;
+  if (!producer || producer->op->context || kernel_of(*producer)) return false;
   Builder make(graph, &node);
   if (producer->is("Concat") && producer->attributes.has("axis")) {
     std::vector<Edge*> parts = producer->inputs;

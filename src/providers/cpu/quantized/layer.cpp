@@ -188,10 +188,15 @@ class Matcher {
     epilogue.table = absorb_table(lowering_, node_);
     user = free_user(node_);
     const PairOperation* operation = pair_of(user);
-    if (operation && user->input(0)->type.shape && user->input(0)->type.shape == user->input(1)->type.shape) {
-      const int own = user->input(0) == node_.output() ? 0 : 1;
+    if (!operation) return true;
+    const int own = user->input(0) == node_.output() ? 0 : 1;
+    Edge* operand = user->input(1 - own);
+    const Type& type = node_.output()->type;
+    epilogue.operand_is_row =
+        goes_by_filter(operand, axis_, filters(), type.rank()) && product(*operand->type.shape) == filters();
+    if (epilogue.operand_is_row || (type.shape && type.shape == operand->type.shape)) {
       epilogue.pair = operation->starting_with(own);
-      epilogue.operand = take(user->input(1 - own));
+      epilogue.operand = take(operand);
       epilogue.last_table = absorb_table(lowering_, node_);
     }
     return true;

@@ -23,7 +23,9 @@ struct SumEpilogue {
   int output_zero = 0;
   alignas(kAlignment) std::optional<Table> table;
   alignas(kAlignment) std::optional<Table> last_table;
+  /// It has the shape of the output, or is one row for all.
   int operand = -1;
+  bool operand_is_row = false;
   BytePair pair;
 };
 

@@ -19,7 +19,9 @@ BoundSums::BoundSums(BindContext& context, const SumEpilogue& epilogue, const Sh
     floats_ = epilogue.floats.bind(context, shape, order, true);
     return;
   }
-  if (epilogue.operand >= 0) {
+  if (epilogue.operand_is_row) {
+    operand_ = &context.dense_input(epilogue.operand);
+  } else if (epilogue.operand >= 0) {
     operand_ = &pitched_input(context, epilogue.operand, order);
     TERCEL_CHECK(operand_->shape() == shape, "expected an operand of the shape {}, but got {}", shape,
                  *operand_);
