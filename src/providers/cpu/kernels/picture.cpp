@@ -12,6 +12,7 @@ namespace {
 constexpr int kTileBytes = 16;
 constexpr int kPrefetchBytes = 256;
 
+using FourWords = uint32_t __attribute__((vector_size(kTileBytes)));
 using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
 
 struct Band {
@@ -26,7 +27,7 @@ struct Band {
 template <int kRows>
 TERCEL_INLINE auto load_rows(const uint8_t* const* rows, int64_t at) {
   if constexpr (kRows == 1) {
-    return load<uint32_t __attribute__((vector_size(kTileBytes)))>(*rows + at);
+    return load<FourWords>(*rows + at);
   } else {
     return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
       return __builtin_shufflevector(load_rows<kRows / 2>(rows, at),
