@@ -164,6 +164,24 @@ def test_activation_and_residual_join_the_layer(seed, tmp_path):
     net.compare([y], ["int8"], tmp_path, steps=1)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_product_of_two_activations(seed, tmp_path):
+    net = Net(seed)
+    batch, rows, columns = net.pick((), (3,), (2, 2)), net.pick(1, 7, 100), net.pick(1, 20, 64, 150)
+    depth = net.pick(0, 3, 32, 32, 70, 70)
+    if seed == 0:
+        batch, rows, columns, depth = (), 2, 3, 40_000
+    a, b = net.real_input((*batch, rows, depth)), net.real_input((*batch, depth, columns))
+    if net.pick(False, True):
+        order = [*range(len(batch)), len(batch) + 1, len(batch)]
+        coding = net.coding()
+        b = net.rounded(
+            net("Transpose", net.real_input((*batch, columns, depth), coding), perm=order), coding
+        )
+    y = net("QuantizeLinear", net("MatMul", a, b), *net.coding(0.1 + depth / 20))
+    net.compare([y], ["int8", "MatMulInteger"] if depth in (0, 40_000) else ["int8"], tmp_path, steps=1)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_padding_and_a_quantized_bias_join_the_layer(seed, tmp_path):
     net = Net(seed)

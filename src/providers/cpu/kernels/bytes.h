@@ -29,7 +29,7 @@ struct ByteFormat {
   /// Bytes in a prepared row for each element; zero if rows are read in place.
   int prepared;
 
-  int per_word() const { return 4 / element; }
+  constexpr int per_word() const { return 4 / element; }
 };
 
 /// Two tensors to one: with first = a * a_factor + offset, the steps are first + b * b_term, or
@@ -95,6 +95,9 @@ struct ByteDotKernels {
                        std::byte* prepared, int64_t pitch);
   /// The sum of each row, less the format's offset for each element.
   void (*sum_rows)(const std::byte* const* rows, int64_t count, const Stencil& stencil, uint32_t* sums);
+  /// Packs unsigned bytes less 128, padded with zeros to a depth of `words`, and gives each column's sum.
+  void (*pack_panel)(Pitched<const uint8_t> source, Extent extent, int64_t words, void* panel,
+                     uint32_t* sums);
   /// By the number of vectors of channels. An output of bytes is finished from the registers; for any other,
   /// the sums are left in `sums`, as a TileKernel leaves them.
   void (*sum_taps[kMostTileVectors + 1])(const WordTaps& taps, Extent extent, const QuantizedFinish& finish,

@@ -10,8 +10,6 @@
 namespace tercel::cpu {
 namespace {
 
-/// Each tap's channels are padded to a multiple of this, so that they are whole words.
-constexpr int64_t kChannelMultiple = 4;
 constexpr int64_t kGrain = 32768;
 
 /// Packs the filters from `first` on into a panel, by tap and then channel, as signed numbers.
@@ -69,41 +67,6 @@ void merge_groups(QuantizedLayer& layer) {
     std::memcpy(to + n / filters % together * depth, static_cast<const std::byte*>(weights.raw()) + n * depth,
                 depth);
   }
-}
-
-/// Copies the input with each group's channels padded by the zero point, and within the `borders` if there
-/// are any.
-void pad_input(const Tensor& input, const Tensor& padded, int axis, int64_t groups, const Window& borders,
-               uint8_t zero) {
-  const int64_t channels = input.dim(axis);
-  if (axis == 1 && groups == 1 && channels < kChannelMultiple && input.is_dense()) {
-    const int64_t plane = element_count(input.shape(), 2, input.rank());
-    for (int64_t image = 0; plane >= int64_t{kAlignment} && image < input.dim(0); ++image) {
-      parallel_for(plane, kGrain, [&](int64_t begin, int64_t end) {
-        const uint8_t* lines[4] = {};
-        for (int64_t c = 0; c < channels; ++c)
-          lines[c] = input.data<uint8_t>() + (image * channels + c) * plane + begin;
-        kernels<ByteMapKernels>().interleave(lines, 0, zero * 0x01010101U, {1, end - begin},
-                                             static_cast<int32_t*>(padded.raw()) + image * plane + begin);
-      });
-    }
-    if (plane >= int64_t{kAlignment}) return;
-  }
-  const auto by_group = [&](const Tensor& tensor) {
-    Shape shape = tensor.shape();
-    Shape strides = tensor.strides();
-    shape[axis] = channels / groups;
-    shape.push_back(groups);
-    strides.push_back(tensor.dim(axis) / groups * tensor.stride(axis));
-    return tensor.view(shape, strides);
-  };
-  parallel_for(padded.size(), kGrain, [&](int64_t begin, int64_t end) {
-    std::memset(padded.data<uint8_t>() + begin, zero, end - begin);
-  });
-  Tensor inside = padded;
-  for (int i = 0; i < std::ssize(borders); ++i)
-    inside = narrow(inside, i + 2, borders[i].pad_begin, borders[i].input);
-  copy(by_group(input), by_group(inside));
 }
 
 bool has_thin_borders(const Window& window) {
@@ -197,9 +160,8 @@ class ByteProduct final : public Kernel {
                 [&](int64_t item, int64_t begin, int64_t end, const std::byte** pointers) {
                   if (stencils)
                     return stencils->find(item / groups, item % groups * channels_, begin, end, pointers);
-                  const auto* first = static_cast<const std::byte*>(input.raw()) + item * channels_;
-                  for (int64_t row = begin, step = *pitch; row < end; ++row) *pointers++ = first + row * step;
-                  return contiguous(channels_);
+                  return point_at_bytes({input.data<uint8_t>() + item * channels_, *pitch}, begin, end,
+                                        channels_, pointers);
                 },
                 finish);
           });
@@ -218,6 +180,45 @@ class ByteProduct final : public Kernel {
 };
 
 }  // namespace
+
+void pad_input(const Tensor& input, const Tensor& padded, int axis, int64_t groups, const Window& borders,
+               uint8_t zero) {
+  const int64_t channels = input.dim(axis);
+  if (axis == 1 && groups == 1 && channels < kChannelMultiple && input.is_dense()) {
+    const int64_t plane = element_count(input.shape(), 2, input.rank());
+    for (int64_t image = 0; plane >= int64_t{kAlignment} && image < input.dim(0); ++image) {
+      parallel_for(plane, kGrain, [&](int64_t begin, int64_t end) {
+        const uint8_t* lines[4] = {};
+        for (int64_t c = 0; c < channels; ++c)
+          lines[c] = input.data<uint8_t>() + (image * channels + c) * plane + begin;
+        kernels<ByteMapKernels>().interleave(lines, 0, zero * 0x01010101U, {1, end - begin},
+                                             static_cast<int32_t*>(padded.raw()) + image * plane + begin);
+      });
+    }
+    if (plane >= int64_t{kAlignment}) return;
+  }
+  const auto by_group = [&](const Tensor& tensor) {
+    Shape shape = tensor.shape();
+    Shape strides = tensor.strides();
+    shape[axis] = channels / groups;
+    shape.push_back(groups);
+    strides.push_back(tensor.dim(axis) / groups * tensor.stride(axis));
+    return tensor.view(shape, strides);
+  };
+  parallel_for(padded.size(), kGrain, [&](int64_t begin, int64_t end) {
+    std::memset(padded.data<uint8_t>() + begin, zero, end - begin);
+  });
+  Tensor inside = padded;
+  for (int i = 0; i < std::ssize(borders); ++i)
+    inside = narrow(inside, i + 2, borders[i].pad_begin, borders[i].input);
+  copy(by_group(input), by_group(inside));
+}
+
+Stencil point_at_bytes(Pitched<const uint8_t> rows, int64_t begin, int64_t end, int64_t depth,
+                       const std::byte** pointers) {
+  for (int64_t row = begin; row < end; ++row) *pointers++ = reinterpret_cast<const std::byte*>(rows.at(row));
+  return contiguous(depth);
+}
 
 std::shared_ptr<const Kernel> make_byte_product(const Lowering& lowering, QuantizedLayer& layer) {
   merge_groups(layer);

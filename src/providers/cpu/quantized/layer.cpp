@@ -12,8 +12,6 @@ namespace {
 
 /// Those of ConvInteger and MatMulInteger.
 constexpr int kOwnInputs = 4;
-/// A longer sum could wrap round, which only the integer operators allow.
-constexpr int64_t kDeepestSum = INT32_MAX / (255 * 255);
 
 /// True if the edge is one value, or one for each of `filters` along `axis`, which counts from the end.
 bool goes_by_filter(const Edge* edge, int axis, int64_t filters, int most_rank) {
@@ -176,11 +174,8 @@ class Matcher {
     steps.bias.resize(filters());
     const int64_t depth = epilogue.offsets >= 0 ? kDeepestSum : layer_.weights.size() / filters();
     for (int64_t n = 0; n < filters(); ++n) {
-      const float largest =
-          std::abs(steps.factors[n] /= coding->scale) * 255 * 255 * static_cast<float>(depth) +
-          std::abs(steps.bias[n] /= coding->scale);
-      // The kernels round before they saturate.
-      if (!(largest < 2e9F)) return false;
+      if (!rounds_within_int32(depth, steps.factors[n] /= coding->scale, steps.bias[n] /= coding->scale))
+        return false;
     }
     affine_ = std::move(steps);
     epilogue.output_zero = coding->zero;
@@ -224,7 +219,7 @@ bool lower_quantized_layer(const Lowering& lowering, Node& node) {
   }
   // A layer that computes in floats would else dequantize its weights at every run.
   if (node.is("Conv") || node.is("ConvTranspose")) fold_dequantizer(lowering.graph, node.input(1));
-  return false;
+  return lower_byte_matmul(lowering, node);
 }
 
 }  // namespace tercel::cpu

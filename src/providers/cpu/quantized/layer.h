@@ -1,10 +1,21 @@
 // A convolution or product of unsigned bytes with constant 8-bit weights, whichever way the model spells it.
 #pragma once
 
+#include "ops/nn/window.h"
 #include "providers/cpu/epilogue.h"
 #include "providers/cpu/quantized/edges.h"
 
 namespace tercel::cpu {
+
+/// Each tap's channels are padded to a multiple of this, so that they are whole words.
+inline constexpr int64_t kChannelMultiple = 4;
+/// A longer sum could wrap round, which only the integer operators allow.
+inline constexpr int64_t kDeepestSum = INT32_MAX / (255 * 255);
+
+/// The kernels round sum * scale + bias before they saturate it.
+bool rounds_within_int32(int64_t depth, float scale, float bias);
+/// Calls `body` while `finish` takes the dot kernel's sums `instead` of its floats.
+void with_finisher(QuantizedFinish& finish, FunctionRef<void()> body);
 
 /// What becomes of a layer's sums. Numbers that name inputs of its node are -1 if there is none.
 struct SumEpilogue {
@@ -72,6 +83,17 @@ struct QuantizedLayer {
 /// Null if it does not suit the layer.
 std::shared_ptr<const Kernel> make_byte_depthwise(const Lowering& lowering, QuantizedLayer& layer);
 std::shared_ptr<const Kernel> make_byte_product(const Lowering& lowering, QuantizedLayer& layer);
+
+/// Takes a MatMul of two dequantized tensors, with the QuantizeLinear after it.
+bool lower_byte_matmul(const Lowering& lowering, Node& node);
+
+/// Copies the input with each group's channels padded by the zero point, and within the `borders` if there
+/// are any.
+void pad_input(const Tensor& input, const Tensor& padded, int axis, int64_t groups, const Window& borders,
+               uint8_t zero);
+/// Points at rows [begin, end).
+Stencil point_at_bytes(Pitched<const uint8_t> rows, int64_t begin, int64_t end, int64_t depth,
+                       const std::byte** pointers);
 
 /// The length of an array for SumScaling.
 inline int64_t padded_filters(int64_t filters) { return filters + int64_t{kMostTileVectors} * 16; }

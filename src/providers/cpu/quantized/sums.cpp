@@ -1,8 +1,25 @@
 // From a quantized layer's sums to its output.
+#include <cmath>
+
 #include "providers/cpu/isa.h"
 #include "providers/cpu/quantized/layer.h"
 
 namespace tercel::cpu {
+
+bool rounds_within_int32(int64_t depth, float scale, float bias) {
+  return std::abs(scale) * 255 * 255 * static_cast<float>(depth) + std::abs(bias) < 2e9F;
+}
+
+void with_finisher(QuantizedFinish& finish, FunctionRef<void()> body) {
+  const auto finish_tile = [&finish, run = kernels<ByteFinishKernels>().finish](const TileSums& tile,
+                                                                                int64_t row, int64_t column) {
+    run(tile, finish, row, column);
+  };
+  const TileFinisher instead = finish_tile;
+  finish.instead = &instead;
+  body();
+  finish.instead = nullptr;
+}
 
 BoundSums::BoundSums(BindContext& context, const SumEpilogue& epilogue, const Shape& shape,
                      const Shape& order, int64_t filters, int64_t groups)
@@ -57,15 +74,9 @@ void BoundSums::run(FunctionRef<void(uint8_t, const QuantizedFinish&)> kernel) c
                    [factor = *factor_->data<float>()](float scale) { return factor * scale; });
     finish.scaling.scales = scales_.data<float>();
   }
-  const auto finish_tile = [&finish, run = kernels<ByteFinishKernels>().finish](const TileSums& tile,
-                                                                                int64_t row, int64_t column) {
-    run(tile, finish, row, column);
-  };
-  const TileFinisher instead = finish_tile;
   const auto run_with = [&](const Finish& floats) {
     static_cast<Finish&>(finish) = floats;
-    finish.instead = &instead;
-    kernel(zero, finish);
+    with_finisher(finish, [&] { kernel(zero, finish); });
   };
   if (!output_) return floats_.run(run_with);
   const auto entries = [](const std::optional<Table>& table) { return table ? table->data() : nullptr; };

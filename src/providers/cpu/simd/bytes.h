@@ -20,9 +20,20 @@ TERCEL_INLINE Vector shuffle(Vector a, Vector b, Index /*index*/) {
   }(std::make_integer_sequence<int, kVectorBytes / sizeof a[0]>{});
 }
 
+/// For fewer than kWidth bytes, without a call.
+template <int kWidth>
+TERCEL_INLINE void copy_few(uint8_t* to, const uint8_t* from, int64_t count) {
+  TERCEL_UNROLL for (int piece = 16; piece > 0; piece /= 2) {
+    if (piece >= kWidth || !(count & piece)) continue;
+    std::memcpy(to, from, piece);
+    to += piece;
+    from += piece;
+  }
+}
+
 /// Puts `count` bytes and then zeros into piece number `index` of `x`.
 template <int kWidth = kVectorBytes>
-TERCEL_INLINE Bytes load_bytes(const uint8_t* from, int64_t count, int index = 0, Bytes x = {}) {
+TERCEL_INLINE Bytes load_bytes(const uint8_t* from, int64_t count, int index = 0, Bytes x = Bytes{}) {
   uint8_t* piece = reinterpret_cast<uint8_t*>(&x) + index * kWidth;
 #ifdef __AVX512F__
   const uint64_t mask = _bzhi_u64(~0ULL, count);
@@ -31,8 +42,14 @@ TERCEL_INLINE Bytes load_bytes(const uint8_t* from, int64_t count, int index = 0
   if constexpr (kWidth > 32) store(piece, _mm512_maskz_loadu_epi8(mask, from));
 #else
   uint8_t padded[kWidth] = {};
-  if (count < kWidth) from = static_cast<uint8_t*>(std::memcpy(padded, from, count));
-  std::memcpy(piece, from, kWidth);
+  if (count >= kWidth) {
+    std::memcpy(padded, from, kWidth);
+  } else if (kWidth == 32 && count % 4 == 0) {
+    return bits_as<Bytes>(load_part(reinterpret_cast<const float*>(from), static_cast<int>(count / 4)));
+  } else {
+    copy_few<kWidth>(padded, from, count);
+  }
+  std::memcpy(piece, padded, kWidth);
 #endif
   return x;
 }
@@ -47,9 +64,13 @@ TERCEL_INLINE void store_bytes(uint8_t* to, Bytes x, int64_t count, int index = 
   if constexpr (kWidth == 32) _mm256_mask_storeu_epi8(to, mask, load<__m256i>(piece));
   if constexpr (kWidth > 32) _mm512_mask_storeu_epi8(to, mask, native(x));
 #else
-  uint8_t copy[kWidth];
-  std::memcpy(count < kWidth ? copy : to, piece, kWidth);
-  if (count < kWidth) std::memcpy(to, copy, count);
+  if (count >= kWidth) {
+    std::memcpy(to, piece, kWidth);
+  } else {
+    uint8_t copy[kWidth];
+    std::memcpy(copy, piece, kWidth);
+    copy_few<kWidth>(to, copy, count);
+  }
 #endif
 }
 
@@ -182,12 +203,16 @@ TERCEL_INLINE Bytes look_up_vector(const uint8_t* table, Bytes x) {
   return bits_as<Bytes>((entries(_mm512_slli_epi16(native(x), 8)) & 0xFF) | entries(native(x)) << 8);
 #elif defined(__AVX2__)
   // The shuffle gives zero where the index has its top bit, which the saturation sets for all but one row.
-  Native result = {};
-  TERCEL_UNROLL for (int row = 0; row < 256; row += 16, x -= 16) {
-    result |= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table + row)),
-                                  _mm256_adds_epu8(native(x), _mm256_set1_epi8(0x70)));
+  Native halves[2] = {};
+  TERCEL_UNROLL for (int row = 0; row < 128; row += 16) {
+    const Native index =
+        _mm256_adds_epu8(native((x & 0x7F) ^ static_cast<uint8_t>(row)), _mm256_set1_epi8(0x70));
+    TERCEL_UNROLL for (int half = 0; half < 2; ++half) {
+      halves[half] |=
+          _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table + 128 * half + row)), index);
+    }
   }
-  return bits_as<Bytes>(result);
+  return bits_as<Bytes>(_mm256_blendv_epi8(halves[0], halves[1], native(x)));
 #elif defined(__aarch64__)
   Bytes result = {};
   TERCEL_UNROLL for (int row = 0; row < 256; row += 64, x -= 64) result |=

@@ -60,7 +60,7 @@ TERCEL_INLINE void prepare_row(const std::byte* row, const Stencil& stencil, std
     for_byte_vectors(stencil.run_length, [&](int64_t k, auto count) {
       const Bytes x = load_bytes(run_of(row, stencil, run) + k, count);
       if constexpr (kFormat.element == 1) {
-        store(to + k, x ^ kFormat.offset);
+        store(to + k, x ^ uint8_t{kFormat.offset});
       } else {
         using Wide = int16_t __attribute__((vector_size(2 * kVectorBytes)));
         store(to + 2 * k, __builtin_convertvector(x, Wide));
@@ -194,6 +194,36 @@ void sum_rows(const std::byte* const* rows, int64_t count, const Stencil& given,
   }
 }
 
+void pack_panel(Pitched<const uint8_t> source, Extent extent, int64_t words, void* panel, uint32_t* sums) {
+  constexpr int32_t kOnes = kFormat.element == 1 ? 0x01010101 : 0x00010001;
+  constexpr int kWordsTogether = kFormat.group / kFormat.per_word();
+  const int64_t vectors = (extent.columns + kLanes - 1) / kLanes;
+  auto* to = static_cast<Ints*>(panel);
+  Ints totals[4] = {};
+  for (int64_t word = 0, k = 0; word < words; word += kWordsTogether) {
+    Ints parts[kWordsTogether][4];
+    TERCEL_UNROLL for (auto& part : parts) {
+      Bytes lines[4] = {};
+      TERCEL_UNROLL for (int i = 0; i < 4; i += kFormat.element, ++k) {
+        lines[i] = k < extent.rows ? load_bytes(source.at(k), min<int64_t>(extent.columns, kVectorBytes))
+                                   : uint8_t{128} + Bytes{};
+      }
+      interleave(lines, part);
+      TERCEL_UNROLL for (int v = 0; v < 4; ++v) {
+        part[v] = kFormat.element == 1 ? bits_as<Ints>(bits_as<Bytes>(part[v]) ^ 128)
+                                       : bits_as<Ints>(bits_as<Shorts>(part[v]) - 128);
+        totals[v] = ByteArithmetic::add_products(totals[v], splat(kOnes), part[v]);
+      }
+    }
+    TERCEL_UNROLL for (int v = 0; v < 4; ++v) {
+      if (v >= vectors) continue;
+      *to++ = kWordsTogether == 1 ? parts[0][v] : zip_blocks<0>(parts[0][v], parts[kWordsTogether - 1][v]);
+      if (kWordsTogether == 2) *to++ = zip_blocks<1>(parts[0][v], parts[kWordsTogether - 1][v]);
+    }
+  }
+  std::memcpy(sums, totals, vectors * kVectorBytes);
+}
+
 template <int kVectors>
 void sum_taps(const WordTaps& given, Extent extent, const QuantizedFinish& finish, int64_t row,
               int64_t column, void* destination) {
@@ -206,15 +236,14 @@ void sum_taps(const WordTaps& given, Extent extent, const QuantizedFinish& finis
     Ints sums[kPixels][kVectors];
     each_vector<kPixels, kVectors>([&](int p, int v) { sums[p][v] = load<Ints>(taps.initial + v * kLanes); });
     int64_t tap = 0;
-    _Pragma("GCC unroll 1") do {
+    do {
       const int32_t* input = taps.input + first * step + taps.offsets[tap] * taps.pitch;
       each_vector<kPixels, kVectors>([&](int p, int v) TERCEL_INLINED {
         sums[p][v] =
             ByteArithmetic::add_products(sums[p][v], load<Ints>(input + p * step + v * kLanes) ^ kOffsets,
                                          load<Ints>(taps.weights + (tap * kVectors + v) * kLanes));
       });
-    }
-    while (++tap != taps.count);
+    } while (++tap != taps.count);
     if (finish.bytes.output.data) {
       requantize(sums, finish, row + first, column, extent.rows - first, extent.columns);
     } else {
@@ -233,6 +262,7 @@ const ByteDotKernels& compiled<ByteDotKernels, kIsa>() {
                                        byte_tiles(Output::Bytes),
                                        kFormat.prepared > 0 ? prepare_rows : nullptr,
                                        sum_rows,
+                                       pack_panel,
                                        {nullptr, sum_taps<1>, sum_taps<2>, sum_taps<3>, sum_taps<4>}};
   return table;
 }
