@@ -124,6 +124,37 @@ void trim_captures(Node& node) {
   });
 }
 
+/// What a Loop's body hands on unchanged becomes a capture, which is neither copied nor unknown at each trip.
+void capture_invariants(Graph& graph, Node& node) {
+  if (!is_one_of(node, {"Loop"})) return;
+  Graph& body = node.attributes.graph("body");
+  const int carried = node.input_count() - 2;
+  if (body.inputs().size() != node.inputs.size() || body.outputs().size() != node.outputs.size() + 1 ||
+      carried > node.output_count()) {
+    return;
+  }
+  for (int i = carried; i-- > 0 && node.output_count() > 1;) {
+    Edge* outer = node.inputs[2 + i];
+    if (!outer || !outer->type.is_tensor() || body.outputs()[1 + i] != body.inputs()[2 + i]) continue;
+    const auto moved_last = [&](std::vector<Edge*> edges) {
+      std::rotate(edges.begin() + 2 + i, edges.begin() + 3 + i, edges.end());
+      return edges;
+    };
+    body.set_inputs(moved_last(body.inputs()));
+    Graph::set_inputs(node, moved_last(node.inputs));
+    ++node.captures;
+    std::vector<Edge*> outputs = body.outputs();
+    outputs.erase(outputs.begin() + 1 + i);
+    body.set_outputs(std::move(outputs));
+    body.declared_outputs.erase(body.declared_outputs.begin() + 1 + i);
+    if (Edge* result = node.outputs[i]) {
+      graph.replace_uses(result, outer);
+      result->producer = nullptr;
+    }
+    node.outputs.erase(node.outputs.begin() + i);
+  }
+}
+
 bool inline_decided_if(Graph& graph, Node& node) {
   const Tensor* condition = is_one_of(node, {"If"}) ? constant_of(node.input(0)) : nullptr;
   if (!condition || condition->size() != 1 || condition->dtype() != DType::Bool) return false;
@@ -146,7 +177,7 @@ class Simplifier {
       attempt(node, true, [&] {
         if (node.subgraphs().empty()) return simplify_node(graph, node, seen);
         inlined = inline_decided_if(graph, node);
-        if (!inlined) simplify_subgraphs(node);
+        if (!inlined) simplify_subgraphs(graph, node);
       });
       return inlined;
     });
@@ -154,7 +185,8 @@ class Simplifier {
   }
 
  private:
-  void simplify_subgraphs(Node& node) {
+  void simplify_subgraphs(Graph& graph, Node& node) {
+    capture_invariants(graph, node);
     trim_captures(node);
     infer_types(node);
     for (Graph* subgraph : node.subgraphs()) run(*subgraph);

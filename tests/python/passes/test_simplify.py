@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check, load, parse_model
+from support import assert_same, check, load, parse_model
 
 f32 = np.float32
 
@@ -152,3 +152,22 @@ def test_a_float16_table_is_not_widened(optimized):
         optimized(text, tolerance=2e-3, i=ints(1, 0), table=np.float16([[1, 2], [3, 4]]))
         == "Gather Cast Tanh Cast"
     )
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_a_loop_captures_what_it_hands_on_unchanged(trips):
+    """`a` and `b` change places at each trip, so they are carried still."""
+    model = parse_model(
+        """g (int64 n, float[2,2] x, float[2,2] z) => (w1, y, z1, a1, b1, all) {
+        w1, y, z1, a1, b1, all = Loop(n, , w, x, z, x, z) <body = body (
+                int64 i, bool go, float[2,2] w0, float[2,2] y0, float[2,2] z0, float[2,2] a, float[2,2] b
+            ) => (bool go, float[2,2] w0, float[2,2] sum, float[2,2] z0, float[2,2] b, float[2,2] a, float[2,2] z0) {
+            product = MatMul(y0, w0)
+            sum = Sum(product, z0, a)
+        }>
+        }""",
+        {"w": np.array([[1, 2], [3, 4]], np.float32)},
+    )
+    x = np.arange(4, dtype=np.float32).reshape(2, 2)
+    outputs = check(model, {"n": np.array(trips), "x": x, "z": -x.T.copy()})
+    assert_same(outputs[2], -x.T)
