@@ -95,12 +95,35 @@ void copy_transposed(const StridedLoop& loop, int across, const T* from, T* to) 
   });
 }
 
+/// Alternates two runs of the source, as a shuffle of channels does.
+template <class T>
+void copy_interleaved(const StridedLoop& loop, const T* from, T* to) {
+  Shape strides[2];
+  for (int axis = 0; axis + 1 < loop.rank(); ++axis) {
+    for (const int operand : {0, 1}) strides[operand].push_back(loop.stride(operand, axis));
+  }
+  StridedLoop({loop.shape().begin(), loop.shape().end() - 1}, strides)
+      .for_rows([=, gap = loop.step(1)](const int64_t* offsets, int64_t count) {
+        T* __restrict target = to + offsets[0];
+        const T* __restrict first = from + offsets[1];
+        const T* __restrict second = first + gap;
+        for (int64_t i = 0; i < count; ++i) {
+          target[2 * i] = first[i];
+          target[2 * i + 1] = second[i];
+        }
+      });
+}
+
 template <class T>
 void copy_as(const StridedLoop& loop, const void* from_bytes, void* to_bytes) {
   const T* from = static_cast<const T*>(from_bytes);
   T* to = static_cast<T*>(to_bytes);
   const int64_t to_step = loop.step(0);
   const int64_t from_step = loop.step(1);
+  if (const int row = loop.rank() - 2; row >= 0 && to_step == 1 && loop.shape().back() == 2 &&
+                                       loop.stride(0, row) == 2 && loop.stride(1, row) == 1) {
+    return copy_interleaved(loop, from, to);
+  }
   if (to_step == 1 && from_step > 1) {
     for (int axis = loop.rank() - 2; axis >= 0; --axis) {
       if (loop.stride(1, axis) == 1) return copy_transposed(loop, axis, from, to);

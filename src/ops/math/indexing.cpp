@@ -37,28 +37,30 @@ Dims check_element_indices(const InferContext& context) {
   return indices;
 }
 
-/// Calls visit(position in the indices, position in the data) for each index, on several threads.
+/// Calls visit(position in the indices, position in the data) for each index, on several threads. Both
+/// may have any strides; the first position counts in row-major order.
 template <class Visit>
 void for_elements(const RunContext& context, const Visit& visit) {
   const Tensor& data = context.input(0);
   const CastView indices = read_indices(context.input(1));
   if (indices->size() == 0) return;
   const int axis = normalize_axis(context.attributes.integer("axis", 0), data.rank());
-  const int64_t stride = element_count(data.shape(), axis + 1, data.rank());
+  const int64_t stride = data.stride(axis);
   const int64_t length = indices->dim(-1);
   parallel_for(indices->size() / length, ceil_div(16384, length), [&](int64_t begin, int64_t end) {
-    const int64_t* from = indices->data<int64_t>();
     const int64_t size = data.dim(axis);
-    const int64_t step = axis != data.rank() - 1;
+    const int64_t step = axis != data.rank() - 1 ? data.stride(-1) : 0;
+    const int64_t index_step = indices->stride(-1);
     for (int64_t row = begin; row < end; ++row) {
       int64_t base = 0;
-      for (int64_t outer = data.rank() - 2, rest = row, pitch = data.dim(-1); rest > 0; --outer) {
-        if (outer != axis) base += rest % indices->dim(outer) * pitch;
+      const int64_t* from = indices->data<int64_t>();
+      for (int64_t outer = data.rank() - 2, rest = row; rest > 0; --outer) {
+        if (outer != axis) base += rest % indices->dim(outer) * data.stride(outer);
+        from += rest % indices->dim(outer) * indices->stride(outer);
         rest /= indices->dim(outer);
-        pitch *= data.dim(outer);
       }
       for (int64_t i = 0, first = row * length; i < length; ++i)
-        visit(first + i, base + i * step + resolve_index(from[first + i], size) * stride);
+        visit(first + i, base + i * step + resolve_index(from[i * index_step], size) * stride);
     }
   });
 }

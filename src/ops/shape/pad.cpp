@@ -1,4 +1,5 @@
-// Operators that pad, repeat or rearrange a tensor into new memory.
+// Operators that pad, repeat or rearrange a tensor into new memory. Their kernels take a first input and an
+// output of any strides.
 #include "core/strided.h"
 #include "ops/shape/shape.h"
 
@@ -132,6 +133,11 @@ void infer_tile(InferContext& context) {
   context.set_shape(0, std::move(shape));
 }
 
+/// The same elements with some axes split, which any strides allow.
+Tensor split(const Tensor& tensor, const Shape& shape) {
+  return tensor.view(shape, *reshaped_strides(tensor.shape(), tensor.strides(), shape));
+}
+
 void run_tile(RunContext& context) {
   const Tensor& input = context.input(0);
   Shape shape;
@@ -144,7 +150,7 @@ void run_tile(RunContext& context) {
       strides.push_back(stride);
     }
   }
-  copy(input.view(shape, strides), context.output().reshaped(shape));
+  copy(input.view(shape, strides), split(context.output(), shape));
 }
 
 int64_t block_size(const Attributes& attributes) {
@@ -178,9 +184,9 @@ std::pair<Tensor, Tensor> as_blocks(const Attributes& attributes, const Tensor& 
   const int64_t block = block_size(attributes);
   const auto [n, c, h, w] = std::tuple(wide.dim(0), wide.dim(1), deep.dim(2), deep.dim(3));
   const bool blocks_first = attributes.choice("mode", {"DCR", "CRD"}) == 0;
-  return {blocks_first ? permute(deep.reshaped({n, block, block, c, h, w}), {0, 3, 4, 1, 5, 2})
-                       : permute(deep.reshaped({n, c, block, block, h, w}), {0, 1, 4, 2, 5, 3}),
-          wide.reshaped({n, c, h, block, w, block})};
+  return {blocks_first ? permute(split(deep, {n, block, block, c, h, w}), {0, 3, 4, 1, 5, 2})
+                       : permute(split(deep, {n, c, block, block, h, w}), {0, 1, 4, 2, 5, 3}),
+          split(wide, {n, c, h, block, w, block})};
 }
 
 void run_depth_to_space(RunContext& context) {

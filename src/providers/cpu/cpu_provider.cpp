@@ -67,6 +67,7 @@ class CpuProvider final : public Provider {
     for (Node* node : nodes_of(graph)) lower_conv_chain(lowering, *node);
     if (has_bytes) apply(lowering, std::array<LoweringRule, 1>{lower_byte_map}, false);
     apply(lowering, std::array<LoweringRule, 1>{lower_elementwise}, true);
+    apply(lowering, std::array<LoweringRule, 1>{lower_in_own_layout}, false);
   }
 
  private:

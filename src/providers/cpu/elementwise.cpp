@@ -140,12 +140,7 @@ class Elementwise final : public Kernel {
     bool restaged = false;
     for (int i = 0; i < count; ++i) {
       if (loop.step(i + 1) == 0 || loop.step(i + 1) == 1) continue;
-      Shape own_order;
-      const int64_t lead = std::ssize(shape) - context.input(i).rank();
-      for (const int64_t axis : order) {
-        if (axis >= lead) own_order.push_back(axis - lead);
-      }
-      operands[i + 1] = &context.dense_input(i, own_order);
+      operands[i + 1] = &context.dense_input(i, trailing_order(order, context.input(i).rank()));
       strides[i + 1] = broadcast_strides(*operands[i + 1], shape);
       restaged = true;
     }

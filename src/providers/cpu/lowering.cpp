@@ -50,6 +50,14 @@ Shape channels_last(int rank) {
   return order;
 }
 
+Shape trailing_order(const Shape& order, int rank) {
+  Shape own;
+  for (const int64_t axis : order) {
+    if (axis >= std::ssize(order) - rank) own.push_back(axis - (std::ssize(order) - rank));
+  }
+  return own;
+}
+
 std::optional<int64_t> row_pitch(const Shape& shape, const Shape& strides, const Shape& order) {
   const int rank = static_cast<int>(shape.size());
   const auto axis_at = [&](int place) { return order.empty() ? place : order[place]; };

@@ -38,6 +38,8 @@ Node* free_user(const Node& node);
 
 /// The axis order of an image that is laid out channels last: 0, 2, ..., 1.
 Shape channels_last(int rank);
+/// An order of axes, for a tensor that broadcasts to them and has only the last `rank`.
+Shape trailing_order(const Shape& order, int rank);
 /// The distance between rows, if the tensor is evenly spaced rows along the innermost axis of `order`.
 std::optional<int64_t> row_pitch(const Shape& shape, const Shape& strides, const Shape& order);
 inline std::optional<int64_t> row_pitch(const Tensor& tensor, const Shape& order) {

@@ -53,9 +53,12 @@ class Softmax final : public Kernel {
   Work bind(BindContext& context) const override {
     const InferContext types = context.infer();
     if (context.input(0).size() == 0) return bind_reference(context, types, reference_);
-    return [pass = RowPass(context, softmax_axes(context.node, context.input(0).rank()))] {
-      pass.run([](auto input, auto output, int64_t rows, int64_t length) {
-        kernels<RowKernels>().softmax(input, output, rows, length, false);
+    return [pass = RowPass(context, softmax_axes(context.node, context.input(0).rank())),
+            is_plain = context.node.is("Softmax")] {
+      pass.run([=](auto input, auto output, int64_t rows, int64_t length) {
+        if (is_plain) return kernels<RowKernels>().softmax(input, output, rows, length, false);
+        for (int64_t row = 0; row < rows; ++row)
+          kernels<RowKernels>().log_softmax(input.at(row), output.at(row), length);
       });
     };
   }
@@ -101,7 +104,7 @@ class LayerNorm final : public Kernel {
 }  // namespace
 
 bool lower_softmax(const Lowering& /*lowering*/, Node& node) {
-  if (!node.is("Softmax") || !is_float32(node.input(0))) return false;
+  if ((!node.is("Softmax") && !node.is("LogSoftmax")) || !is_float32(node.input(0))) return false;
   attach_kernel(node, std::make_shared<Softmax>(node));
   return true;
 }

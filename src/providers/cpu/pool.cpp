@@ -106,7 +106,7 @@ class Pool final : public Kernel {
     const DType dtype = given.dtype();
     const Tensor& output =
         is_global ? context.output(0, dtype, shape) : context.pitched_output(0, dtype, shape, order);
-    if (is_global && given.dtype() == DType::Float32) return bind_spatial_mean(context, output);
+    if (is_global && averages_ && given.dtype() == DType::Float32) return bind_spatial_mean(context, output);
     Pooling pooling = {channels_last_input(context),
                        output,
                        window.size() == 2 ? window[0] : WindowAxis{},
@@ -160,7 +160,7 @@ bool lower_pool(const Lowering& /*lowering*/, Node& node) {
   const bool takes_bytes = node.is("MaxPool") && node.input(0)->type.dtype == DType::UInt8;
   if ((!is_float32(node.input(0)) && !takes_bytes) || node.output(1)) return false;
   const bool averages = node.is("AveragePool") || node.is("GlobalAveragePool") || is_spatial_mean(node);
-  if (!averages && !node.is("MaxPool")) return false;
+  if (!averages && !node.is("MaxPool") && !node.is("GlobalMaxPool")) return false;
   const bool is_global = averages && !node.is("AveragePool") && node.input(0)->type.rank() >= 3;
   if (const Node* dequantizer = is_global ? dequantizer_of(node.input(0)) : nullptr) {
     Graph::set_input(node, 0, dequantizer->input(0));

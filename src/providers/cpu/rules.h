@@ -14,6 +14,8 @@ bool lower_attention(const Lowering& lowering, Node& node);
 bool lower_pool(const Lowering& lowering, Node& node);
 bool lower_softmax(const Lowering& lowering, Node& node);
 bool lower_layer_norm(const Lowering& lowering, Node& node);
+/// For what is left to the reference kernels.
+bool lower_in_own_layout(const Lowering& lowering, Node& node);
 bool lower_concat(const Lowering& lowering, Node& node);
 bool lower_resize(const Lowering& lowering, Node& node);
 /// Tree ensembles, linear models and support vector machines.

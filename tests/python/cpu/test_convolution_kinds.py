@@ -117,3 +117,44 @@ def test_winograd_along_a_line_keeps_quiet_stretches_accurate(taps):
     windows = np.lib.stride_tricks.sliding_window_view(x[0].astype(np.float64), taps, axis=1)
     exact, bound = (np.einsum("mck,clk->ml", f(weights), f(windows)) for f in (np.array, np.abs))
     assert (np.abs(actual[0] - exact) <= 2e-5 * bound).all()
+
+
+def window_of(rng, rank, strides=2):
+    return {
+        "strides": sizes(rng, rank, 1, strides),
+        "dilations": sizes(rng, rank, 1, 3),
+        "pads": sizes(rng, 2 * rank, 0, 4),
+    }
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_few_filters(seed):
+    net = Net(seed)
+    rng = net.rng
+    rank = pick(rng, 1, 2, 3)
+    x = floats(rng, pick(rng, 1, 2), 70, *sizes(rng, rank, 7, [300, 20, 8][rank - 1]))
+    y = convolve(net, x, filters_of(rng, pick(rng, 1, 2), 70, *[3] * rank), **window_of(rng, rank, 1))
+    net.check(y, kernel="patches" if rank > 1 else None)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_depthwise_with_dilation_or_a_multiplier(seed):
+    net = Net(seed)
+    rng = net.rng
+    rank, channels = pick(rng, 1, 2), pick(rng, 3, 16, 37)
+    x = floats(rng, pick(rng, 1, 2), channels, *sizes(rng, rank, 13, 50))
+    weights = filters_of(rng, channels * pick(rng, 1, 1, 2, 3), 1, *rng.choice([1, 3, 5], rank))
+    net.check(
+        convolve(net, x, weights, group=channels, **window_of(rng, rank, pick(rng, 1, 2))), kernel="depthwise"
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_weights_that_come_at_run_time(seed):
+    net = Net(seed)
+    rng = net.rng
+    rank, groups, channels, filters = pick(rng, 1, 2), pick(rng, 1, 3), pick(rng, 1, 9), pick(rng, 4, 16, 70)
+    x = net.image(floats(rng, pick(rng, 1, 2), groups * channels, *sizes(rng, rank, 7, 20)))
+    weights = net.image(filters_of(rng, groups * filters, channels, *sizes(rng, rank, 1, 3)))
+    bias = pick(rng, None, net.input(floats(rng, groups * filters)))
+    net.check(net("Conv", x, weights, bias, group=groups, **window_of(rng, rank)), kernel="two inputs")

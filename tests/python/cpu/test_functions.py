@@ -17,3 +17,13 @@ def test_function(op):
     x = np.concatenate([EDGES, spread, near_zeros, rng.uniform(-90, 90, 3000), rng.normal(1, 1, 3001)])
     y = net(op, net.input(x.astype(np.float32)), *[np.float32(3)] * (op == "Pow"))
     assert_same(run(net.model(y), net.feeds), net.expected(y), rtol=1e-6, atol=1e-36)
+
+
+@pytest.mark.parametrize("length", [1, 5, 16, 77, 5000])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_log_softmax(length, axis):
+    net = Net(length)
+    x = net.rng.normal(0, 10, (7, length)).astype(np.float32)
+    x[:5, -1] = 90, -np.inf, np.inf, np.nan, x[4].max()
+    x[5] = -np.inf
+    net.check(net("LogSoftmax", net.input(x if axis else x.T.copy()), axis=axis), rtol=1e-5, atol=1e-36)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Net, floats, pick, sizes
+from harness import Net, floats, kernels_of, pick, sizes
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -50,3 +50,68 @@ def test_features_that_grow_by_concatenation(layout):
         joined = net("Relu", net("Concat", *features, axis=1))
         features.append(net("Conv", joined, floats(net.rng, 5, channels, 1, 1) / 4))
     net.check(net("Concat", *features, axis=1), net("Concat", *features[:2], features[3], axis=1))
+
+
+def reduction(op):
+    def build(net, x, shape):
+        axes = net.rng.permutation(4)[: net.rng.integers(5)] - pick(net.rng, 0, 4)
+        return net(op, x, axes, keepdims=pick(net.rng, 0, 1), noop_with_empty_axes=pick(net.rng, 0, 1))
+
+    return build
+
+
+def broadcast(net, shape):
+    sizes = [pick(net.rng, size, 1) for size in shape]
+    return net.input(floats(net.rng, *sizes[net.rng.integers(5) :], 1).squeeze(-1))
+
+
+IN_OWN_LAYOUT = {
+    "ReduceSum": reduction("ReduceSum"),
+    "ReduceMax": reduction("ReduceMax"),
+    "ReduceLogSumExp": reduction("ReduceLogSumExp"),
+    "ArgMax": lambda net, x, _: net(
+        "ArgMax", x, axis=pick(net.rng, 0, 1, 2, -1), keepdims=pick(net.rng, 0, 1)
+    ),
+    "Cast": lambda net, x, _: net("Cast", x, to=pick(net.rng, 3, 7, 9, 10)),
+    "Where": lambda net, x, shape: net(
+        "Where", net("Less", x, broadcast(net, shape)), broadcast(net, shape), x
+    ),
+    "Clip": lambda net, x, _: net("Clip", x, None, net.input(np.array(0.5, np.float32))),
+    "Pad": lambda net, x, _: net(
+        "Pad", x, net.rng.integers(0, 2, 8), mode=pick(net.rng, "constant", "reflect", "edge")
+    ),
+    "Tile": lambda net, x, _: net("Tile", x, net.rng.integers(1, 3, 4)),
+    "DepthToSpace": lambda net, x, _: net("DepthToSpace", x, blocksize=2, mode=pick(net.rng, "DCR", "CRD")),
+    "SpaceToDepth": lambda net, x, _: net("SpaceToDepth", x, blocksize=2),
+    "GatherElements": lambda net, x, shape: net(
+        "GatherElements", x, net.image(net.rng.integers(-2, 2, shape), "last"), axis=pick(net.rng, 0, 1, 3)
+    ),
+    "GlobalMaxPool": lambda net, x, _: net("GlobalMaxPool", x),
+}
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("op", IN_OWN_LAYOUT)
+def test_channels_last_images_are_not_copied(op, seed):
+    net = Net(seed)
+    shape = 2, pick(net.rng, 8, 20), pick(net.rng, 4, 10), 6
+    y = IN_OWN_LAYOUT[op](net, net.image(floats(net.rng, *shape), "last"), shape)
+    net.check(y)
+    assert op == "Where" or not any("copy" in kernel for kernel in kernels_of(net.model(y), net.feeds))
+
+
+@pytest.mark.parametrize("layout", ["planar", "last", "sliced"])
+@pytest.mark.parametrize(
+    ("parts", "order", "joined"),
+    [
+        ([2, 2, 18, 5, 7], [0, 2, 1, 3, 4], [2, 36, 5, 7]),
+        ([2, 3, 12, 5, 7], [0, 2, 1, 3, 4], [2, 36, 5, 7]),
+        ([2, 9, 2, 2, 5, 7], [0, 1, 4, 2, 5, 3], [2, 9, 10, 14]),
+        ([2, 36, 5, 7], [0, 2, 1, 3], [2, 6, 30, 7]),
+    ],
+)
+def test_shuffles_in_front_of_a_convolution(parts, order, joined, layout):
+    net = Net(0)
+    x = net("Reshape", net.image(floats(net.rng, 2, 36, 5, 7), layout), np.array(parts))
+    x = net("Reshape", net("Transpose", x, perm=order), np.array(joined))
+    net.check(net("Conv", x, floats(net.rng, 8, joined[1], 1, 1)))

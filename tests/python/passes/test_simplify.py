@@ -161,7 +161,8 @@ def test_a_loop_captures_what_it_hands_on_unchanged(trips):
         """g (int64 n, float[2,2] x, float[2,2] z) => (w1, y, z1, a1, b1, all) {
         w1, y, z1, a1, b1, all = Loop(n, , w, x, z, x, z) <body = body (
                 int64 i, bool go, float[2,2] w0, float[2,2] y0, float[2,2] z0, float[2,2] a, float[2,2] b
-            ) => (bool go, float[2,2] w0, float[2,2] sum, float[2,2] z0, float[2,2] b, float[2,2] a, float[2,2] z0) {
+            ) => (bool go, float[2,2] w0, float[2,2] sum, float[2,2] z0,
+                float[2,2] b, float[2,2] a, float[2,2] z0) {
             product = MatMul(y0, w0)
             sum = Sum(product, z0, a)
         }>

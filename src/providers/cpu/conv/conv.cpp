@@ -1,5 +1,6 @@
 #include "providers/cpu/conv/conv.h"
 
+#include "ops/builder.h"
 #include "providers/cpu/rules.h"
 
 namespace tercel::cpu {
@@ -27,13 +28,40 @@ int absorb_gate(const Lowering& lowering, Node& node, const ConvLayer& layer) {
   return -1;
 }
 
+/// Makes a layer with a few filters for each channel a depthwise one, by repeating the channels.
+bool repeat_channels(const Lowering& lowering, Node& node, const Tensor& weights, int64_t groups) {
+  constexpr int64_t kMostRepeats = 8;
+  const int64_t repeats = weights.dim(0) / groups;
+  Edge* image = node.input(0);
+  if (weights.dim(1) != 1 || groups == 1 || repeats == 1 || repeats > kMostRepeats || weights.rank() > 4 ||
+      image->type.rank() != weights.rank() || (*image->type.shape)[1] != groups) {
+    return false;
+  }
+  Builder build(lowering.graph, &node);
+  Shape factors(weights.rank() + 1, 1);
+  factors[2] = repeats;
+  Edge* repeated =
+      build("Expand", {build("Unsqueeze", {image, build.integers({2})}), build.integers(factors)});
+  Edge* shape = build("Concat",
+                      {build("Shape", {image}, {{"end", int64_t{1}}}), build.integers({weights.dim(0)}),
+                       build("Shape", {image}, {{"start", int64_t{2}}})},
+                      {{"axis", int64_t{0}}});
+  Graph::set_input(node, 0, build("Reshape", {repeated, shape}, {{"allowzero", int64_t{1}}}));
+  node.attributes.set("group", weights.dim(0));
+  return true;
+}
+
 }  // namespace
 
-MatrixView ConvLayer::matrix(int64_t group) const {
+MatrixView filter_matrix(const Tensor& weights, int64_t groups, int64_t group) {
   const int64_t filters = weights.dim(0) / groups;
-  const int64_t depth = weights.dim(1) * taps();
-  return {
-      static_cast<const float*>(weights.raw()) + group * filters * depth, depth, filters, 1, depth, taps()};
+  const int64_t depth = weights.size() / weights.dim(0);
+  return {static_cast<const float*>(weights.raw()) + group * filters * depth,
+          depth,
+          filters,
+          1,
+          depth,
+          depth / weights.dim(1)};
 }
 
 std::string ConvLayer::describe_window() const { return cpu::describe_window(weights.shape(), window); }
@@ -69,18 +97,24 @@ bool lower_conv(const Lowering& lowering, Node& node) {
   if (!node.is("Conv") || !is_float32(node.input(0)) || !is_float32(node.input(1))) return false;
   const Tensor* weights = constant_of(node.input(1));
   const Tensor* bias = constant_of(node.input(2));
-  const int64_t groups = node.attributes.integer("group", 1);
-  if (!weights || weights->rank() < 3 || weights->size() == 0 || groups < 1 || weights->dim(0) % groups != 0)
+  int64_t groups = node.attributes.integer("group", 1);
+  if (!weights || (node.input(2) && !bias)) {
+    attach_kernel(node, make_unpacked_conv(node));
+    return true;
+  }
+  if (weights->rank() < 3 || weights->size() == 0 || groups < 1 || weights->dim(0) % groups != 0 ||
+      (bias && bias->size() != weights->dim(0))) {
     return false;
-  if (node.input(2) && (!bias || bias->size() != weights->dim(0))) return false;
+  }
+  if (repeat_channels(lowering, node, *weights, groups)) groups = weights->dim(0);
 
   ConvLayer layer = {node, *weights, groups, WindowAttributes(node.attributes, weights->rank() - 2)};
   if (bias) layer.affine.bias = to_vector<float>(*bias);
   layer.affine.absorb(lowering, node, 1 - weights->rank(), weights->dim(0));
   layer.epilogue = Epilogue::absorb(lowering, node, 3);
   layer.gate = absorb_gate(lowering, node, layer);
-  for (const auto make : {make_depthwise_conv, make_grouped_conv, make_dilated_conv, make_winograd_conv,
-                          make_line_winograd_conv, make_direct_conv}) {
+  for (const auto make : {make_depthwise_conv, make_grouped_conv, make_patch_conv, make_dilated_conv,
+                          make_winograd_conv, make_line_winograd_conv, make_direct_conv}) {
     if (auto kernel = make(lowering, layer)) {
       attach_kernel(node, std::move(kernel));
       break;

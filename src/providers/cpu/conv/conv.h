@@ -7,6 +7,16 @@
 
 namespace tercel::cpu {
 
+class ConvRows;
+class Product;
+struct PackedMatrix;
+
+/// One group of dense weights [M, C / groups, kernel...] as a matrix, with a column for each of its filters.
+MatrixView filter_matrix(const Tensor& weights, int64_t groups, int64_t group);
+/// Runs a product that has an item for each image and group, of `channels` each.
+void convolve_rows(const Product& product, const ConvRows& rows, std::span<const PackedMatrix> groups,
+                   int64_t channels, const Finish& finish);
+
 /// A Conv node, with what has been fused into it.
 struct ConvLayer {
   const Node& node;
@@ -20,8 +30,7 @@ struct ConvLayer {
   int gate = -1;
 
   int64_t taps() const { return element_count(weights.shape(), 2, weights.rank()); }
-  /// The weights of one group as a matrix, with a column for each of its filters.
-  MatrixView matrix(int64_t group) const;
+  MatrixView matrix(int64_t group) const { return filter_matrix(weights, groups, group); }
   std::string describe_window() const;
 };
 
@@ -36,8 +45,11 @@ std::shared_ptr<const Kernel> make_winograd_conv(const Lowering& lowering, const
 std::shared_ptr<const Kernel> make_line_winograd_conv(const Lowering& lowering, const ConvLayer& layer);
 std::shared_ptr<const Kernel> make_grouped_conv(const Lowering& lowering, const ConvLayer& layer);
 std::shared_ptr<const Kernel> make_dilated_conv(const Lowering& lowering, const ConvLayer& layer);
+std::shared_ptr<const Kernel> make_patch_conv(const Lowering& lowering, const ConvLayer& layer);
 /// Suits every layer.
 std::shared_ptr<const Kernel> make_direct_conv(const Lowering& lowering, const ConvLayer& layer);
+/// For a node whose weights or bias are not constant.
+std::shared_ptr<const Kernel> make_unpacked_conv(const Node& node);
 
 /// A Conv on actual shapes. Its output is declared, channels last.
 struct BoundConv {

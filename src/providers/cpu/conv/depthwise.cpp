@@ -34,7 +34,7 @@ class Sweep {
     const int64_t floats = kCachedFloats / ((down_.kernel + down_.stride) * across_.stride + 1);
     const int64_t slices = ceil_div(channels_, std::max<int64_t>(floats / strip_, 64));
     slice_ = round_up(ceil_div(channels_, slices), kLineFloats);
-    column_ = std::max<int64_t>(floats / strip_ / slice_, 1) * strip_;
+    column_ = std::max<int64_t>(floats / strip_ / slice_, across_.dilation) * strip_;
   }
 
   /// Line y of the output starts at row `first_row + y * width`.

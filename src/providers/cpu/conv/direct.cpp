@@ -109,17 +109,7 @@ class DirectConv final : public ChainableConv {
     const Product product(input.dim(0) * groups, rows.count(), groups_[0], rows.line_rows(),
                           rows.least_block());
     return [=, this, steps = conv.epilogue, rows = std::move(rows)] {
-      steps.run([&](const Finish& finish) {
-        product.run(
-            [&](int64_t item) {
-              return Product::Item{&groups_[item % groups], item / groups * rows.count(),
-                                   item % groups * groups_[0].columns};
-            },
-            [&](int64_t item, int64_t begin, int64_t end, const std::byte** pointers) {
-              return rows.find(item / groups, item % groups * channels_, begin, end, pointers);
-            },
-            finish);
-      });
+      steps.run([&](const Finish& finish) { convolve_rows(product, rows, groups_, channels_, finish); });
     };
   }
 
@@ -129,6 +119,20 @@ class DirectConv final : public ChainableConv {
 };
 
 }  // namespace
+
+void convolve_rows(const Product& product, const ConvRows& rows, std::span<const PackedMatrix> groups,
+                   int64_t channels, const Finish& finish) {
+  const int64_t count = std::ssize(groups);
+  product.run(
+      [&](int64_t item) {
+        return Product::Item{&groups[item % count], item / count * rows.count(),
+                             item % count * groups[0].columns};
+      },
+      [&](int64_t item, int64_t begin, int64_t end, const std::byte** pointers) {
+        return rows.find(item / count, item % count * channels, begin, end, pointers);
+      },
+      finish);
+}
 
 std::shared_ptr<const Kernel> make_direct_conv(const Lowering& lowering, const ConvLayer& layer) {
   return std::make_shared<DirectConv>(lowering, layer);

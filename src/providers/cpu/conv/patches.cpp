@@ -1,5 +1,6 @@
-// ConvTranspose: one product gives each input pixel's whole patch, and each output pixel then sums the parts
-// of the patches that cover it.
+// One product gives what each input pixel adds to a whole patch of outputs, and each output pixel then sums
+// the parts of the patches that cover it. That serves ConvTranspose, and a Conv with too few filters to fill
+// a vector.
 #include "providers/cpu/blend.h"
 #include "providers/cpu/conv/conv.h"
 #include "providers/cpu/product.h"
@@ -8,10 +9,11 @@
 namespace tercel::cpu {
 namespace {
 
-class TransposedConv final : public Kernel {
+class PatchConv final : public Kernel {
  public:
-  TransposedConv(const Lowering& lowering, const Tensor& weights, int64_t groups, ChannelAffine affine,
-                 Epilogue epilogue)
+  /// `weights` are [C, M / groups, kernel...].
+  PatchConv(const Lowering& lowering, const Tensor& weights, int64_t groups, ChannelAffine affine,
+            Epilogue epilogue)
       : filters_(weights.dim(1)), bias_(std::move(affine.bias)), epilogue_(epilogue) {
     const int64_t channels = weights.dim(0) / groups;
     const int64_t columns = weights.size() / weights.dim(0);
@@ -33,8 +35,9 @@ class TransposedConv final : public Kernel {
     const BoundEpilogue epilogue = epilogue_.bind(context, shape, order, false);
     if (element_count(shape) == 0) return {};
     const Tensor& input = pitched_input(context, 0, order);
-    const Window window =
-        conv_transpose_window(context.node.attributes, input.shape(), context.input(1).shape());
+    const bool is_transposed = context.node.is("ConvTranspose");
+    const Window window = (is_transposed ? conv_transpose_window : conv_window)(
+        context.node.attributes, input.shape(), context.input(1).shape());
     const int64_t groups = std::ssize(groups_);
     const int64_t pixels = input.size() / input.dim(1);
     const Tensor& patches = context.scratch(DType::Float32, {pixels, groups, groups_[0].columns});
@@ -43,12 +46,12 @@ class TransposedConv final : public Kernel {
     int64_t pixel_stride = patches.stride(0);
     int64_t tap_stride = filters_;
     for (size_t i = window.size(); i-- > 0;) {
-      axes[i + 1] = covering(window[i], pixel_stride, tap_stride);
+      axes[i + 1] = (is_transposed ? covering : reached)(window[i], pixel_stride, tap_stride);
       pixel_stride *= window[i].input;
       tap_stride *= window[i].kernel;
     }
     axes[0] = BlendAxis::plain(shape[0], pixel_stride);
-    context.describe("ConvTranspose",
+    context.describe(is_transposed ? "ConvTranspose" : "Conv by patches",
                      2.0 * static_cast<double>(patches.size()) * static_cast<double>(groups_[0].depth));
     return [=, this, &input, &patches, pitch = *row_pitch(input, order),
             blend = Blend(std::move(axes), filters_)] {
@@ -74,6 +77,19 @@ class TransposedConv final : public Kernel {
   }
 
  private:
+  /// For each output along an axis, the inputs that its taps reach.
+  static BlendAxis reached(const WindowAxis& axis, int64_t pixel_stride, int64_t tap_stride) {
+    BlendAxis table;
+    table.terms.reserve(axis.output * axis.kernel);
+    for (int64_t output = 0; output < axis.output; ++output, table.close()) {
+      for (int64_t k = 0; k < axis.kernel; ++k) {
+        const int64_t i = axis.source(output, k);
+        if (i >= 0 && i < axis.input) table.terms.push_back({i * pixel_stride + k * tap_stride, 1});
+      }
+    }
+    return table;
+  }
+
   /// For each output along an axis, the taps of the inputs that reach it.
   static BlendAxis covering(const WindowAxis& axis, int64_t pixel_stride, int64_t tap_stride) {
     const auto for_taps = [&](const auto& visit) {
@@ -103,6 +119,21 @@ class TransposedConv final : public Kernel {
 
 }  // namespace
 
+std::shared_ptr<const Kernel> make_patch_conv(const Lowering& lowering, const ConvLayer& layer) {
+  // In cycles for each pixel.
+  const int64_t lanes = kernels<DotKernels>().lanes;
+  const int64_t channels = layer.weights.dim(1);
+  const int64_t filters = layer.weights.dim(0);
+  const int64_t by_patches = ceil_div(layer.taps() * filters, lanes) * channels / 2 + 3 * layer.taps() + 20;
+  if (layer.groups != 1 || filters >= lanes || by_patches >= layer.taps() * channels / 2 ||
+      layer.window.strides != Shape(layer.window.strides.size(), 1)) {
+    return nullptr;
+  }
+  const Tensor by_channel =
+      permute(layer.weights.dense().reshaped({filters, channels, layer.taps()}), {1, 0, 2});
+  return std::make_shared<PatchConv>(lowering, by_channel, 1, layer.affine, layer.epilogue);
+}
+
 bool lower_conv_transpose(const Lowering& lowering, Node& node) {
   // Narrower groups would leave most lanes idle.
   constexpr int64_t kFewestFilters = 4;
@@ -119,8 +150,8 @@ bool lower_conv_transpose(const Lowering& lowering, Node& node) {
   ChannelAffine affine;
   if (bias) affine.bias = to_vector<float>(*bias);
   affine.absorb(lowering, node, 1 - weights->rank(), filters);
-  attach_kernel(node, std::make_shared<TransposedConv>(lowering, *weights, groups, std::move(affine),
-                                                       Epilogue::absorb(lowering, node, 3)));
+  attach_kernel(node, std::make_shared<PatchConv>(lowering, *weights, groups, std::move(affine),
+                                                  Epilogue::absorb(lowering, node, 3)));
   absorb_input(lowering.graph, node, 1);
   return true;
 }

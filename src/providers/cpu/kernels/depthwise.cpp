@@ -80,9 +80,24 @@ bool try_geometry(const DepthwiseLine& line, int64_t begin, int64_t end) {
 }
 
 void convolve_line(const DepthwiseLine& line, int64_t begin, int64_t end) {
-  if (try_geometry<3, 1>(line, begin, end) || try_geometry<3, 2>(line, begin, end) ||
-      try_geometry<5, 1>(line, begin, end) || try_geometry<5, 2>(line, begin, end) ||
-      try_geometry<7, 1>(line, begin, end)) {
+  // Outputs that lie one dilation apart are a plain convolution of inputs that do too.
+  if (const int64_t gap = line.dilation; gap > 1 && line.stride == 1 && end - begin >= 4 * gap) {
+    for (int64_t x = begin; x < begin + gap; ++x) {
+      const int64_t phase = ((x - line.pad) % gap + gap) % gap;
+      DepthwiseLine part = line;
+      part.input += phase * line.input_pitch;
+      part.input_pitch *= gap;
+      part.input_width = (line.input_width - phase + gap - 1) / gap;
+      part.dilation = 1;
+      part.pad = (line.pad + phase - x) / gap;
+      part.output = {line.output.at(x), line.output.pitch * gap};
+      convolve_line(part, 0, (end - x + gap - 1) / gap);
+    }
+    return;
+  }
+  if (try_geometry<1, 1>(line, begin, end) || try_geometry<3, 1>(line, begin, end) ||
+      try_geometry<3, 2>(line, begin, end) || try_geometry<5, 1>(line, begin, end) ||
+      try_geometry<5, 2>(line, begin, end) || try_geometry<7, 1>(line, begin, end)) {
     return;
   }
   convolve_strips<0, 0, 8>(line, begin, end);

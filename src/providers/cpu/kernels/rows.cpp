@@ -68,6 +68,26 @@ void softmax(Pitched<const float> input, Pitched<float> output, int64_t rows, in
   });
 }
 
+void log_softmax(const float* input, float* output, int64_t length) {
+  Floats peak = splat(-kInfinity);
+  for_vectors(length, [&](int64_t i, auto count) {
+    peak = max(or_else(load_some(input + i, count), count, -kInfinity), peak);
+  });
+  peak = splat(max_of_lanes(peak));
+  // The largest terms are counted apart, so that they do not swamp the rest.
+  Ints ones = {};
+  float rest[1];
+  sum_rows(length, rest, [&](int, int64_t i, auto count) __attribute__((always_inline)) {
+    const Floats shifted = or_else(load_some(input + i, count) - peak, count, -1);
+    ones -= shifted == 0;
+    return shifted == 0 ? Floats{} : exp(shifted);
+  });
+  const float shift = __builtin_log1pf(rest[0] + static_cast<float>(sum_of_lanes(ones) - 1));
+  for_vectors(length, [&](int64_t i, auto count) {
+    store_some(output + i, load_some(input + i, count) - peak - shift, count);
+  });
+}
+
 void normalize(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
                const RowNorm& settings) {
   const RowNorm norm = settings;
@@ -137,7 +157,7 @@ void sum(RowSet rows, int64_t channels, float factor, float* output) {
 
 template <>
 const RowKernels& compiled<RowKernels, kIsa>() {
-  static constexpr RowKernels table = {softmax, normalize, largest, sum};
+  static constexpr RowKernels table = {softmax, log_softmax, normalize, largest, sum};
   return table;
 }
 

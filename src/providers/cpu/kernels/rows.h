@@ -26,6 +26,8 @@ struct RowKernels {
   void (*softmax)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
                   bool zero_if_masked);
   /// The output may be the input.
+  void (*log_softmax)(const float* input, float* output, int64_t length);
+  /// The output may be the input.
   void (*normalize)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
                     const RowNorm& norm);
   /// The largest in each channel, passing over NaN; -infinity of no rows.
