@@ -92,8 +92,11 @@ class Net:
         return (*rows, depth), (depth, self.pick(1, 15, 48, 70, 200)), {}
 
     def compare(self, outputs, kernels, tmp_path, steps=0, rtol=0.0, atol=0.0):
-        """`kernels` is every step that may run, but for views, by its first word or as "int8"."""
-        declared = {name: (array.dtype, array.shape) for name, array in self.feeds.items()}
+        """`kernels` is every step that may run, but for views, by its first word or as "int8", which must run once."""
+        declared = {name: (array.dtype, list(array.shape)) for name, array in self.feeds.items()}
+        if self.pick(False, True):
+            for dtype, shape in declared.values():
+                shape[:] = [n if i == 1 or dtype == np.int32 else f"n{n}" for i, n in enumerate(shape)]
         model = make_model(self.nodes, declared, outputs, self.constants, opset=21)
         session = load(model, enable_profiling=True, profile_file_prefix=str(tmp_path / "profile"))
         results = session.run(None, self.feeds)
@@ -107,8 +110,9 @@ class Net:
                 assert_same(actual, expected, rtol, atol)
         if results[0].size:
             events = json.loads(Path(session.end_profiling()).read_text())
-            ran = {re.findall(r"int8|^\w+", event["args"]["op_name"])[-1] for event in events}
-            assert ran <= {*kernels, "Lookup", "Transpose", "Reshape", "Split", "Concat"}
+            ran = [re.findall(r"int8|^\w+", event["args"]["op_name"])[-1] for event in events]
+            assert ran.count("int8") == kernels.count("int8")
+            assert set(ran) <= {*kernels, "Lookup", "Transpose", "Reshape", "Split", "Concat"}
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -145,7 +149,8 @@ def test_requantized_layers(seed, tmp_path):
         if op != "MatMul":
             inputs.append(net("DequantizeLinear", bias, np.float32(3e-4)))
         y = net(op, *inputs, **attributes)
-        y = net("QuantizeLinear", net("Relu", y) if net.pick(False, True) else y, *net.coding())
+        y = net(net.pick("Identity", "Identity", "Relu", "HardSwish", "Gelu", "LeakyRelu"), y)
+        y = net("QuantizeLinear", y, *net.coding())
     net.compare([y], ["int8"], tmp_path, steps=1)
 
 
@@ -171,7 +176,10 @@ def test_product_of_two_activations(seed, tmp_path):
     depth = net.pick(0, 3, 32, 32, 70, 70)
     if seed == 0:
         batch, rows, columns, depth = (), 2, 3, 40_000
-    a, b = net.real_input((*batch, rows, depth)), net.real_input((*batch, depth, columns))
+    a, b = (
+        net.real_input((*net.pick(batch, batch[1:], (4, *[1] * len(batch))), rows, depth)),
+        net.real_input((*batch, depth, columns)),
+    )
     if net.pick(False, True):
         order = [*range(len(batch)), len(batch) + 1, len(batch)]
         coding = net.coding()
@@ -179,7 +187,7 @@ def test_product_of_two_activations(seed, tmp_path):
             net("Transpose", net.real_input((*batch, columns, depth), coding), perm=order), coding
         )
     y = net("QuantizeLinear", net("MatMul", a, b), *net.coding(0.1 + depth / 20))
-    net.compare([y], ["int8", "MatMulInteger"] if depth in (0, 40_000) else ["int8"], tmp_path, steps=1)
+    net.compare([y], ["MatMulInteger"] if depth in (0, 40_000) else ["int8"], tmp_path, steps=1)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -283,6 +291,27 @@ def test_global_average(seed, tmp_path):
     net = Net(seed)
     y = net("GlobalAveragePool", net.real_input((net.pick(1, 5), net.pick(3, 72, 200), 7, net.pick(1, 9))))
     net.compare([y], ["GlobalAveragePool"], tmp_path, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_one_session_over_sizes_and_threads_with_every_value_an_output(seed):
+    net = Net(seed)
+    coding = net.coding()
+    x = net("DequantizeLinear", "x", *coding)
+    weights = net("DequantizeLinear", *net.weights((24, 24, 3, 3), 0), axis=0)
+    y = net("Relu", net("Conv", x, weights, pads=[1] * 4))
+    net("QuantizeLinear", net("MaxPool", net.rounded(y, coding), kernel_shape=[1, 1]), *coding)
+    outputs = [node.output[0] for node in net.nodes if net.pick(False, True)] + [y]
+    model = make_model(net.nodes, {"x": (net.dtype, ["n", 24, "h", "w"])}, set(outputs), net.constants, 21)
+    one, two = (load(model, intra_op_num_threads=threads) for threads in (1, 2))
+    for batch, height, width in (1, 40, 33), (3, 1, 2), (0, 5, 5), (1, 40, 33):
+        feeds = {"x": net.bytes((batch, 24, height, width), net.dtype)}
+        results = two.run(None, feeds)
+        assert_same(results, one.run(None, feeds), 0, 0)
+        for actual, expected in zip(results, run(model, feeds, optimize=False), strict=True):
+            step = coding[0] if actual.dtype == np.float32 else 1
+            assert actual.dtype == expected.dtype
+            assert_same(np.float32(actual), np.float32(expected), 1e-5, step)
 
 
 @pytest.mark.skipif("TERCEL_ISA" in os.environ, reason="the instruction set is chosen already")

@@ -19,7 +19,8 @@ void finish_bytes(const TileSums& tile, const QuantizedFinish& finish, int64_t r
     each_vector<kRows, kVectors>([&](int r, int v) TERCEL_INLINED {
       sums[r][v] = exact(tile, finish.scaling, min(first + r, tile.rows - 1), v * kLanes, column);
     });
-    requantize(sums, finish, row + first, column, tile.rows - first, tile.columns);
+    if (finish.only_requantizes()) round_to_steps(sums, finish.scaling, column);
+    store_steps(sums, finish.bytes, row + first, column, tile.rows - first, tile.columns);
   }
 }
 
@@ -35,8 +36,26 @@ TERCEL_INLINE void finish_floats(const TileSums tile, const SumScaling scaling, 
   });
 }
 
-void finish_tile(const TileSums& tile, const QuantizedFinish& finish, int64_t row, int64_t column) {
+/// Replaces the sums with the steps of their activations.
+void activate(TileSums& tile, const QuantizedFinish& finish, int64_t column) {
+  with_activation(finish.activation, [&, block = tile, scaling = finish.scaling,
+                                      factor = 1 / finish.step](const auto& activation) {
+    auto* to = static_cast<Ints*>(const_cast<void*>(block.sums));
+    for (int64_t r = 0; r < block.rows; ++r) {
+      for (int offset = 0; offset < block.vectors * kLanes; offset += kLanes) {
+        const Floats value =
+            activation(scaled(exact(block, scaling, r, offset, column), scaling, column + offset));
+        *to++ = round_to_ints(clamp(value * factor, -256, 256));
+      }
+    }
+  });
+  tile.row_sums = nullptr;
+}
+
+void finish_tile(const TileSums& given, const QuantizedFinish& finish, int64_t row, int64_t column) {
+  TileSums tile = given;
   if (finish.bytes.output.data) {
+    if (!finish.only_requantizes()) activate(tile, finish, column);
     constexpr decltype(&finish_bytes<1>) kByWidth[] = {finish_bytes<1>, finish_bytes<2>, finish_bytes<3>,
                                                        finish_bytes<4>};
     return kByWidth[tile.vectors - 1](tile, finish, row, column);

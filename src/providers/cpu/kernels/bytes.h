@@ -66,6 +66,13 @@ struct QuantizedFinish : Finish {
   SumScaling scaling;
   ByteFinish bytes;
   Pitched<int32_t> integers;
+  /// For bytes after an activation, which takes real numbers: the output's scale. Else the scaling gives
+  /// steps.
+  float step = 1;
+
+  [[gnu::always_inline]] bool only_requantizes() const {
+    return bytes.output.data && activation.kind == Activation::Kind::None;
+  }
 };
 
 /// A depthwise convolution along a line of words, each of which holds one channel of several input lines.
@@ -98,13 +105,13 @@ struct ByteDotKernels {
   /// Packs unsigned bytes less 128, padded with zeros to a depth of `words`, and gives each column's sum.
   void (*pack_panel)(Pitched<const uint8_t> source, Extent extent, int64_t words, void* panel,
                      uint32_t* sums);
-  /// By the number of vectors of channels. An output of bytes is finished from the registers; for any other,
+  /// By the number of vectors of channels. A layer that only requantizes is finished from the registers; else
   /// the sums are left in `sums`, as a TileKernel leaves them.
   void (*sum_taps[kMostTileVectors + 1])(const WordTaps& taps, Extent extent, const QuantizedFinish& finish,
                                          int64_t row, int64_t column, void* sums);
 };
 
-/// The sums' first element is at (row, column) of the output.
+/// The sums' first element is at (row, column) of the output. They may be overwritten.
 struct ByteFinishKernels {
   void (*finish)(const TileSums& tile, const QuantizedFinish& finish, int64_t row, int64_t column);
 };

@@ -49,20 +49,25 @@ TERCEL_INLINE Floats scaled(Ints sums, const SumScaling& scaling, int64_t column
   return fma(to_floats(sums), load(scaling.scales + column), load(scaling.bias + column));
 }
 
-/// Finishes the first `rows` and `columns` of a block. Each step is taken for all of it before the next,
+template <int kRows, int kVectors>
+TERCEL_INLINE void round_to_steps(Ints (&sums)[kRows][kVectors], const SumScaling& scaling, int64_t column) {
+  each_vector<kRows, kVectors>([&](int r, int v) TERCEL_INLINED {
+    sums[r][v] = round_to_ints(scaled(sums[r][v], scaling, column + v * kLanes));
+  });
+}
+
+/// Finishes the first `rows` and `columns` of a block. Each stage is run for all of it before the next,
 /// since the way from a sum to its byte is long and only the block's width hides that.
 template <int kRows, int kVectors>
-TERCEL_INLINE void requantize(const Ints (&sums)[kRows][kVectors], const QuantizedFinish& given, int64_t row,
-                              int64_t column, int64_t rows, int64_t columns) {
+TERCEL_INLINE void store_steps(const Ints (&given)[kRows][kVectors], const ByteFinish& finish, int64_t row,
+                               int64_t column, int64_t rows, int64_t columns) {
   constexpr int kTogether = 4 / kVectors;
   constexpr int kGroups = (kRows + kTogether - 1) / kTogether;
   constexpr int kWidth = kVectors * kLanes;
-  const ByteFinish& finish = given.bytes;
+
   Ints steps[kGroups][4] = {};
-  each_vector<kRows, kVectors>([&](int r, int v) TERCEL_INLINED {
-    steps[r / kTogether][r % kTogether * kVectors + v] =
-        round_to_ints(scaled(sums[r][v], given.scaling, column + v * kLanes));
-  });
+  each_vector<kRows, kVectors>(
+      [&](int r, int v) TERCEL_INLINED { steps[r / kTogether][r % kTogether * kVectors + v] = given[r][v]; });
   Bytes bytes[kGroups];
   TERCEL_UNROLL for (int g = 0; g < kGroups; ++g) bytes[g] = narrow(steps[g], finish.zero);
   if (finish.table) look_up(finish.table, bytes);

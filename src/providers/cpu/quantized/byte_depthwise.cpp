@@ -65,8 +65,9 @@ class ByteDepthwise final : public Kernel {
     if (element_count(shape) == 0) return {};
     const Tensor& input = channels_last_input(context);
     const Window window = conv_window(context.node.attributes, input.shape(), context.input(1).shape());
-    context.describe(label_, 2.0 * static_cast<double>(element_count(shape) / channels_) *
-                                 static_cast<double>(context.input(1).size()));
+    const int64_t pixels = element_count(shape) / channels_;
+    context.describe(label_,
+                     2.0 * static_cast<double>(pixels) * static_cast<double>(context.input(1).size()));
     Plan plan = {input, window.size() == 2 ? window[0] : WindowAxis{}, window.back(), sums.initial(0)};
     plan.lines = input.dim(0) * plan.down.output;
     plan.pieces = ceil_div(plan.across.output, kMostPixels);
@@ -155,7 +156,7 @@ class ByteDepthwise final : public Kernel {
                                                   (top + line) * plan.across.output + first, channel,
                                                   sums + line * pixels * vectors * lanes_);
     }
-    if (finish.bytes.output.data) return;
+    if (finish.only_requantizes()) return;
     (*finish.instead)({sums, static_cast<int>(vectors), count * pixels, channels},
                       top* plan.across.output + first, channel);
   }

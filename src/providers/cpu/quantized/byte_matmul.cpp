@@ -10,11 +10,12 @@ namespace {
 
 constexpr int64_t kPackingGrain = 16384;
 
-/// The first element of matrix number `index`.
-const uint8_t* matrix_at(const Tensor& tensor, int64_t index) {
-  const uint8_t* data = tensor.data<uint8_t>();
-  for (int axis = tensor.rank() - 3; axis >= 0; index /= tensor.dim(axis--))
-    data += index % tensor.dim(axis) * tensor.stride(axis);
+/// The first element of the operand's matrix that goes into the output's matrix number `index`.
+const uint8_t* matrix_at(const Tensor& operand, const Tensor& output, int64_t index) {
+  const uint8_t* data = operand.data<uint8_t>();
+  for (int axis = -3; axis >= -operand.rank(); index /= output.dim(axis--)) {
+    if (operand.dim(axis) > 1) data += index % output.dim(axis) * operand.stride(axis);
+  }
   return data;
 }
 
@@ -52,14 +53,14 @@ class ByteMatMul final : public Kernel {
             zeros = std::vector(padded, right_.zero - 128), scales = std::vector(padded, scale),
             bias = std::vector(padded, 0.0F)]() mutable {
       if (is_padded) pad_input(given, left, given.rank() - 1, 1, {}, left_.zero);
-      pack(right, memory, matrices);
+      pack(right, output, memory, matrices);
       QuantizedFinish finish;
       finish.scaling = {zeros.data(), scales.data(), bias.data()};
       finish.bytes = {{output.data<uint8_t>(), layout.columns}, result_.zero};
       with_finisher(finish, [&] {
         product.run([&](int64_t item) { return Product::Item{&matrices[item], item * rows, 0}; },
                     [&](int64_t item, int64_t begin, int64_t end, const std::byte** pointers) {
-                      return point_at_bytes({matrix_at(left, item), left.stride(-2)}, begin, end,
+                      return point_at_bytes({matrix_at(left, output, item), left.stride(-2)}, begin, end,
                                             layout.depth, pointers);
                     },
                     finish);
@@ -68,7 +69,8 @@ class ByteMatMul final : public Kernel {
   }
 
  private:
-  void pack(const Tensor& right, const Tensor& memory, std::vector<PackedMatrix>& matrices) const {
+  void pack(const Tensor& right, const Tensor& output, const Tensor& memory,
+            std::vector<PackedMatrix>& matrices) const {
     for (int64_t i = 0; i < std::ssize(matrices); ++i) {
       matrices[i].data = static_cast<std::byte*>(memory.raw()) + i * memory.dim(1);
       matrices[i].initial = matrices[i].data + matrices[i].bytes();
@@ -81,8 +83,9 @@ class ByteMatMul final : public Kernel {
                      const PackedMatrix& matrix = matrices[index / panels];
                      const Panel panel = matrix.panel(index % panels);
                      auto* sums = reinterpret_cast<uint32_t*>(matrix.data + matrix.bytes()) + panel.column;
-                     bytes.pack_panel({matrix_at(right, index / panels) + panel.column, right.stride(-2)},
-                                      {right.dim(-2), panel.columns}, matrix.words, panel.data, sums);
+                     bytes.pack_panel(
+                         {matrix_at(right, output, index / panels) + panel.column, right.stride(-2)},
+                         {right.dim(-2), panel.columns}, matrix.words, panel.data, sums);
                      const auto zeros = static_cast<uint32_t>(matrix.depth * (right_.zero - 128));
                      const auto factor = static_cast<uint32_t>(bytes.format.offset - left_.zero);
                      std::transform(sums, sums + panel.columns, sums,
@@ -112,11 +115,7 @@ bool lower_byte_matmul(const Lowering& lowering, Node& node) {
   Node* quantizer = free_user(node);
   const auto result = coding_of(quantizer);
   if (!node.is("MatMul") || !left || !right || !result || quantizer->input(0) != node.output()) return false;
-  const Type& a = node.input(0)->type;
-  const Type& b = node.input(1)->type;
-  if (a.rank() < 2 || a.rank() != b.rank() ||
-      !std::equal(a.shape->begin(), a.shape->end() - 2, b.shape->begin()))
-    return false;
+  if (node.input(0)->type.rank() < 2 || node.input(1)->type.rank() < 2) return false;
   Graph::set_inputs(node, {left->input(0), right->input(0)});
   node.op = &require_operator("MatMulInteger");
   node.op_type = node.op->name;

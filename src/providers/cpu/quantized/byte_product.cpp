@@ -89,7 +89,8 @@ class ByteProduct final : public Kernel {
     PackedMatrix layout(channels_ * layer.weights.dim(2), filters / layer.groups, Arithmetic::Bytes);
     const DType output = layer.node.output()->type.dtype;
     if (output == DType::Float32) layout.tiles = &kernels<ByteDotKernels>().to_floats;
-    if (is_bytes(layer.node.output())) layout.tiles = &kernels<ByteDotKernels>().to_bytes;
+    if (is_bytes(layer.node.output()) && layer.epilogue.floats.activation.kind == Activation::Kind::None)
+      layout.tiles = &kernels<ByteDotKernels>().to_bytes;
     layout.needs_row_sums = std::any_of(zeros.begin(), zeros.end(), [](int32_t zero) { return zero != 0; });
     memory_ = lowering.memory.allocate(DType::UInt8, {layer.groups, layout.bytes()});
     for (int64_t group = 0; group < layer.groups; ++group) {

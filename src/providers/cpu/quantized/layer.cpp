@@ -168,8 +168,11 @@ class Matcher {
   bool absorb_quantizer() {
     SumEpilogue& epilogue = layer_.epilogue;
     Node* user = free_user(node_);
-    const auto coding = coding_of(user);
-    if (!coding || user->input(0) != node_.output() || epilogue.factor >= 0) return false;
+    if (!user || user->input(0) != node_.output() || epilogue.factor >= 0) return false;
+    const auto activation = activation_of(*user);
+    Node* quantizer = activation ? free_user(*user) : user;
+    const auto coding = coding_of(quantizer);
+    if (!coding) return false;
     ChannelAffine steps = affine_;
     steps.bias.resize(filters());
     const int64_t depth = epilogue.offsets >= 0 ? kDeepestSum : layer_.weights.size() / filters();
@@ -177,9 +180,14 @@ class Matcher {
       if (!rounds_within_int32(depth, steps.factors[n] /= coding->scale, steps.bias[n] /= coding->scale))
         return false;
     }
-    affine_ = std::move(steps);
-    epilogue.output_zero = coding->zero;
-    lowering_.fuse(node_, *user);
+    epilogue.output = *coding;
+    if (activation) {
+      epilogue.floats.activation = *activation;
+      lowering_.fuse(node_, *user);
+    } else {
+      affine_ = std::move(steps);
+    }
+    lowering_.fuse(node_, *quantizer);
     epilogue.table = absorb_table(lowering_, node_);
     user = free_user(node_);
     const PairOperation* operation = pair_of(user);

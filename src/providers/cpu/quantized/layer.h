@@ -29,9 +29,10 @@ struct SumEpilogue {
   std::vector<int32_t> weight_sums, weight_zeros;
   std::vector<float> scales, bias;
 
+  /// Of this, only the activation goes with an output of bytes.
   Epilogue floats;
 
-  int output_zero = 0;
+  Coding output;
   alignas(kAlignment) std::optional<Table> table;
   alignas(kAlignment) std::optional<Table> last_table;
   /// It has the shape of the output, or is one row for all.

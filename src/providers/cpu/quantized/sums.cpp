@@ -84,13 +84,14 @@ void BoundSums::run(FunctionRef<void(uint8_t, const QuantizedFinish&)> kernel) c
     finish.integers = {output_->data<int32_t>(), output_pitch_};
   } else {
     finish.bytes = {{static_cast<uint8_t*>(output_->raw()), output_pitch_},
-                    epilogue_.output_zero,
+                    epilogue_.output.zero,
                     entries(epilogue_.table),
                     {operand_ ? operand_->data<uint8_t>() : nullptr, operand_pitch_},
                     epilogue_.pair,
                     entries(epilogue_.last_table)};
   }
-  run_with({});
+  finish.step = epilogue_.output.scale;
+  run_with({.activation = epilogue_.floats.activation});
 }
 
 }  // namespace tercel::cpu

@@ -144,7 +144,8 @@ void multiply_and_requantize(const TileJob& job, const std::byte* const* rows, c
     Tile<ByteArithmetic, false, kVectors, kRows> tile;
     tile.multiply(job, rows + done, static_cast<const Ints*>(block.sums) + done * kVectors, prefetch);
     ByteArithmetic::correct(tile.sums, block, finish.scaling, done, column);
-    requantize(tile.sums, finish, row + done, column, kRows, block.columns);
+    round_to_steps(tile.sums, finish.scaling, column);
+    store_steps(tile.sums, finish.bytes, row + done, column, kRows, block.columns);
   }
 }
 
@@ -244,8 +245,9 @@ void sum_taps(const WordTaps& given, Extent extent, const QuantizedFinish& finis
                                          load<Ints>(taps.weights + (tap * kVectors + v) * kLanes));
       });
     } while (++tap != taps.count);
-    if (finish.bytes.output.data) {
-      requantize(sums, finish, row + first, column, extent.rows - first, extent.columns);
+    if (finish.only_requantizes()) {
+      round_to_steps(sums, finish.scaling, column);
+      store_steps(sums, finish.bytes, row + first, column, extent.rows - first, extent.columns);
     } else {
       each_vector<kPixels, kVectors>([&](int p, int v) { *to++ = sums[p][v]; });
     }
