@@ -27,11 +27,12 @@ test-install: build .venv/.dev-installed
 	cmake --build build --target tercel_static
 	$(PYTHON) -m pytest tests/install
 
-lint: build/build.ninja linters
+lint: build/build.ninja linters tools/node_modules
 	$(CLANG_FORMAT) --dry-run --Werror $(CPP_FILES)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
+	tools/node_modules/.bin/eslint --config tools/eslint.config.mjs src
 	run-$(CLANG_TIDY) -p build -quiet -hide-progress '^$(CURDIR)/(src|cli|bindings|tests)/'
 
 format: linters

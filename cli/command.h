@@ -11,6 +11,12 @@ class App;
 
 namespace tercel::cli {
 
+// Exit codes.
+inline constexpr int kFailed = 1;
+inline constexpr int kWrongUsage = 2;
+inline constexpr int kBadFile = 3;
+inline constexpr int kUnsupported = 4;
+
 /// Declares a subcommand's arguments. `names` is like "-o,--out"; a name with no dash is positional.
 class Arguments {
  public:
@@ -33,6 +39,18 @@ class Arguments {
   CLI::App& app_;
 };
 
+/// For a subcommand whose only product is its report.
+class JsonArguments {
+ public:
+  void declare(Arguments& arguments);
+  /// Prints and saves as asked. False if the report has yet to be printed for people.
+  bool give(const std::string& json) const;
+
+ private:
+  bool prints_ = false;
+  std::string path_;
+};
+
 class Command {
  public:
   struct About {
@@ -51,6 +69,10 @@ std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> profile_command();
-std::unique_ptr<Command> repack_command();
+std::unique_ptr<Command> check_command();
+std::unique_ptr<Command> view_command();
+std::unique_ptr<Command> optimize_command();
+std::unique_ptr<Command> quantize_command();
+std::unique_ptr<Command> compare_command();
 
 }  // namespace tercel::cli

@@ -1,75 +1,10 @@
-#include <nlohmann/json.hpp>
+#include "tercel/inspect.h"
 
 #include "options.h"
 #include "report.h"
-#include "tercel/model_file.h"
 
 namespace tercel::cli {
 namespace {
-
-std::string domain_name(const std::string& domain) { return domain.empty() ? "ai.onnx" : domain; }
-
-WeightCount total_weights(const ModelSummary& summary) {
-  WeightCount total;
-  for (const auto& [dtype, count] : summary.weights) {
-    total.elements += count.elements;
-    total.bytes += count.bytes;
-  }
-  return total;
-}
-
-Json to_json(const ValueInfo& info) {
-  Json shape;
-  if (info.type.shape) {
-    shape = Json::array();
-    for (const auto& [size, name] : *info.type.shape)
-      shape.push_back(size >= 0 ? Json(size) : name.empty() ? Json() : Json(name));
-  }
-  return {{"name", info.name}, {"type", onnx_name_of(info.type)}, {"shape", shape}};
-}
-
-Json to_json(const ModelSummary& summary) {
-  const ModelMetadata& meta = summary.metadata;
-  Json report = {{"ir_version", meta.ir_version},
-                 {"opsets", Json::object()},
-                 {"producer_name", meta.producer_name},
-                 {"producer_version", meta.producer_version},
-                 {"domain", meta.domain},
-                 {"version", meta.version},
-                 {"description", meta.description},
-                 {"graph_name", meta.graph_name},
-                 {"graph_description", meta.graph_description},
-                 {"metadata", meta.custom}};
-  for (const auto& [domain, version] : meta.opsets) report["opsets"][domain_name(domain)] = version;
-  const auto add = [&](const char* key, const std::vector<ValueInfo>& infos) {
-    report[key] = Json::array();
-    for (const ValueInfo& info : infos) report[key].push_back(to_json(info));
-  };
-  add("inputs", summary.inputs);
-  add("overridable_inputs", summary.overridable_inputs);
-  add("outputs", summary.outputs);
-  report["operators"] = summary.operators;
-  report["parameters"] = total_weights(summary).elements;
-  report["weight_bytes"] = total_weights(summary).bytes;
-  report["parameters_by_type"] = Json::object();
-  for (const auto& [dtype, count] : summary.weights)
-    report["parameters_by_type"][std::string(name_of(dtype))] = count.elements;
-  if (!summary.cost) {
-    report["cost"] = nullptr;
-    report["problem"] = summary.problem;
-    return report;
-  }
-  const RunCost& cost = *summary.cost;
-  Json shapes = Json::object();
-  for (size_t i = 0; i < summary.inputs.size(); ++i) {
-    if (cost.input_shapes[i]) shapes[summary.inputs[i].name] = *cost.input_shapes[i];
-  }
-  report["cost"] = {{"input_shapes", shapes},
-                    {"flops", cost.flops},
-                    {"activation_bytes", cost.activation_bytes},
-                    {"complete", cost.is_complete}};
-  return report;
-}
 
 /// Metadata may hold whole label lists, which --json shows in full.
 std::string shortened(const std::string& text) {
@@ -82,7 +17,7 @@ std::string shortened(const std::string& text) {
 void print_metadata(const ModelMetadata& meta) {
   std::vector<std::string> opsets;
   for (const auto& [domain, version] : meta.opsets)
-    opsets.push_back(fmt::format("{} {}", domain_name(domain), version));
+    opsets.push_back(fmt::format("{} {}", domain.empty() ? "ai.onnx" : domain, version));
   const std::pair<std::string, std::string> facts[] = {
       {"IR version", std::to_string(meta.ir_version)},
       {"opsets", fmt::format("{}", fmt::join(opsets, ", "))},
@@ -127,7 +62,7 @@ void print_contents(const ModelSummary& summary) {
                  with_prefix(static_cast<double>(count.bytes), "B")});
   };
   for (const auto& [dtype, count] : summary.weights) add(name_of(dtype), count);
-  if (summary.weights.size() > 1) add("in all", total_weights(summary));
+  if (summary.weights.size() > 1) add("in all", summary.all_weights);
   weights.print("Parameters");
 }
 
@@ -161,15 +96,12 @@ class Inspect final : public Command {
   void declare(Arguments& arguments) override {
     arguments.required("model", model_, "FILE", "The .onnx file");
     sizes_.declare(arguments);
-    arguments.flag("--json", json_, "Print JSON");
+    json_.declare(arguments);
   }
 
   int run() override {
     const ModelSummary summary = inspect(model_, sizes_.parse());
-    if (json_) {
-      fmt::print("{}\n", to_text(to_json(summary)));
-      return 0;
-    }
+    if (json_.give(to_json(summary))) return 0;
     print_metadata(summary.metadata);
     print_values("Inputs", summary.inputs);
     print_values("Inputs with a default", summary.overridable_inputs);
@@ -184,7 +116,7 @@ class Inspect final : public Command {
  private:
   std::string model_;
   SizeArguments sizes_;
-  bool json_ = false;
+  JsonArguments json_;
 };
 
 }  // namespace

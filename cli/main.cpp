@@ -7,11 +7,6 @@
 namespace tercel::cli {
 namespace {
 
-constexpr int kFailed = 1;
-constexpr int kWrongUsage = 2;
-constexpr int kBadFile = 3;
-constexpr int kUnsupported = 4;
-
 int exit_code(ErrorCode code) {
   switch (code) {
     case ErrorCode::InvalidArgument: return kWrongUsage;
@@ -24,10 +19,11 @@ int exit_code(ErrorCode code) {
 }
 
 int dispatch(int argc, char** argv) {
-  CLI::App app("Runs, inspects and times ONNX models.", "tercel");
+  CLI::App app("Runs, inspects, times, shrinks and quantizes ONNX models.", "tercel");
   app.set_version_flag("--version", fmt::format("tercel {} ({})", version(), isa()));
-  const std::unique_ptr<Command> commands[] = {run_command(), inspect_command(), bench_command(),
-                                               profile_command(), repack_command()};
+  const std::unique_ptr<Command> commands[] = {run_command(),      inspect_command(),  check_command(),
+                                               view_command(),     bench_command(),    profile_command(),
+                                               optimize_command(), quantize_command(), compare_command()};
   for (const auto& command : commands) {
     const Command::About about = command->about();
     CLI::App& parser = *app.add_subcommand(about.name, about.summary);
@@ -38,7 +34,8 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(0, 1);
   app.footer(
       "Example:\n  tercel run model.onnx input.npy -o outputs.npz\n\n"
-      "Exit codes: 0 done, 1 failed, 2 wrong argument or input, 3 missing or damaged file, 4 unsupported.");
+      "Exit codes: 0 done, 1 failed or (compare) different, 2 wrong argument or input, 3 missing or damaged "
+      "file, 4 unsupported.");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -10,7 +10,19 @@
 namespace tercel::cli {
 namespace {
 
-[[noreturn]] void refuse(const std::string& message) { throw Error(ErrorCode::InvalidArgument, message); }
+/// "0.5,0.5,0.5"
+template <class Number>
+std::vector<Number> parse_list(const std::string& text) {
+  std::vector<Number> numbers;
+  const char* end = text.data() + text.size();
+  for (const char* next = text.data(); next < end;) {
+    const auto [last, error] = std::from_chars(next, end, numbers.emplace_back());
+    if (error != std::errc() || (last != end && *last != ','))
+      refuse(fmt::format("\"{}\" is not a list of numbers, such as 1,2", text));
+    next = last + 1;
+  }
+  return numbers;
+}
 
 /// "name=1,3,640,640"
 std::pair<std::string, Shape> parse_sizes(const std::string& text, std::string_view form) {
@@ -29,99 +41,79 @@ std::pair<std::string, Shape> parse_sizes(const std::string& text, std::string_v
   return {text.substr(0, equals), sizes};
 }
 
-/// Gives the values in files to a model's inputs.
-class Feeder {
- public:
-  explicit Feeder(const Session& session)
-      : session_(session), infos_(session.inputs().begin(), session.inputs().end()) {
-    infos_.insert(infos_.end(), session.overridable_inputs().begin(), session.overridable_inputs().end());
-    values.resize(infos_.size());
-    given_.resize(infos_.size());
-  }
-
-  /// `argument` is FILE or NAME=FILE.
-  void feed(const std::string& argument) {
-    for (size_t index = 0; index < infos_.size(); ++index) {
-      const std::string prefix = infos_[index].name + "=";
-      if (!argument.starts_with(prefix)) continue;
-      const std::vector<NamedValue> found =
-          read_values(argument.substr(prefix.size()), infos_[index].type.kind);
-      if (found.size() != 1)
-        refuse(fmt::format("\"{}\" holds {} arrays, but must hold one", argument, found.size()));
-      return set(index, found[0].value);
-    }
-    const size_t next = next_index();
-    for (const auto& [name, value] :
-         read(argument, next < infos_.size() ? infos_[next].type.kind : ValueType::Kind::Tensor)) {
-      const auto is_it = [&name = name](const ValueInfo& info) { return info.name == name; };
-      // numpy.savez calls nameless arrays arr_0, arr_1 and so on.
-      const bool by_name = std::any_of(infos_.begin(), infos_.end(), is_it) ||
-                           (argument.ends_with(".npz") && !name.starts_with("arr_"));
-      if (!by_name && next_index() >= session_.inputs().size()) {
-        refuse(fmt::format("no input is left for \"{}\": the model takes {}", argument,
-                           session_.inputs().size()));
-      }
-      set(by_name ? session_.input_index(name) : next_index(), value);
-    }
-  }
-
-  std::vector<Value> values;
-
- private:
-  std::vector<NamedValue> read(const std::string& argument, ValueType::Kind kind) const {
-    try {
-      return read_values(argument, kind);
-    } catch (const Error& error) {
-      // Perhaps NAME=FILE with a wrong name, for which the session lists the right ones.
-      const size_t equals = argument.find('=');
-      if (error.code() == ErrorCode::NoSuchFile && equals != std::string::npos)
-        session_.input_index(argument.substr(0, equals));
-      throw;
-    }
-  }
-
-  size_t next_index() const { return std::find(given_.begin(), given_.end(), false) - given_.begin(); }
-
-  void set(size_t index, const Value& value) {
-    if (given_[index]) refuse(fmt::format("input \"{}\" is given twice", infos_[index].name));
-    given_[index] = true;
-    values[index] = value;
-  }
-
-  const Session& session_;
-  std::vector<ValueInfo> infos_;
-  std::vector<bool> given_;
-};
-
 }  // namespace
+
+void refuse(const std::string& message) { throw Error(ErrorCode::InvalidArgument, message); }
+
+void JsonArguments::declare(Arguments& arguments) {
+  arguments.flag("--json", prints_, "Print JSON");
+  arguments.text("-o,--out", path_, "FILE", "Write the report to a file too, as JSON");
+}
+
+bool JsonArguments::give(const std::string& json) const {
+  if (!path_.empty()) write_file(path_, json + "\n");
+  if (prints_) fmt::print("{}\n", json);
+  return prints_;
+}
+
+void EngineArguments::declare(Arguments& arguments, const std::string& prefix) {
+  arguments.choice(prefix + "precision", precision, {"default", "fast"}, "\"fast\" allows 16-bit products");
+  arguments.list(prefix + "provider", providers, "NAME",
+                 "Where to run, in order of preference (default: the CPU)");
+  arguments.flag(prefix + "reference", reference, "Run on the plain reference kernels, with no rewrites");
+}
+
+SessionOptions EngineArguments::options(int threads) const {
+  return {.threads = threads,
+          .optimization = reference ? Optimization::Off : Optimization::All,
+          .precision = precision == "fast" ? Precision::Fast : Precision::Default,
+          .providers = providers};
+}
+
+void PreprocessingArguments::declare(Arguments& arguments) {
+  arguments.choice("--scaling", changes.scaling, {"stretch", "fit", "fit_top_left", "fill"},
+                   "How a photo is brought to size");
+  arguments.choice("--channels", changes.channels, {"rgb", "bgr", "gray"}, "The order of its colours");
+  arguments.text("--mean", mean, "N[,N,N]", "A level from 0 to 255 becomes (level - mean) / deviation");
+  arguments.text("--deviation", deviation, "N[,N,N]", "See --mean");
+  arguments.text("--photo-size", size, "HEIGHT,WIDTH", "Where the model leaves it open");
+}
+
+PreprocessingChanges PreprocessingArguments::parse() const {
+  return {changes.scaling, changes.channels, parse_list<float>(mean), parse_list<float>(deviation),
+          parse_list<int64_t>(size)};
+}
 
 void ModelArguments::declare(Arguments& arguments) {
   arguments.required("model", path, "FILE", "The .onnx file");
   arguments.list("inputs,-i,--input", input_files, "[NAME=]FILE",
-                 "A .npy, .npz or .pb file; those with no name are taken in order");
-  arguments.number("--threads", options.threads, "How many threads to use (default: all cores)");
-  arguments.choice("--precision", precision, {"default", "fast"}, "\"fast\" allows 16-bit products");
-  arguments.list("--provider", options.providers, "NAME",
-                 "Where to run, in order of preference (default: the CPU)");
-  arguments.flag("--reference", reference, "Run on the plain reference kernels, with no rewrites");
+                 "A .npy, .npz or .pb file, or a photo; those with no name are taken in order");
+  arguments.number("--threads", threads, "How many threads to use (default: all cores)");
+  engine.declare(arguments, "--");
+  photos.declare(arguments);
 }
 
-Session ModelArguments::load() const {
-  SessionOptions chosen = options;
-  chosen.precision = precision == "fast" ? Precision::Fast : Precision::Default;
-  chosen.optimization = reference ? Optimization::Off : Optimization::All;
-  return Session(path, chosen);
+void SaveArguments::declare(Arguments& arguments) {
+  arguments.required("model", from, "FILE", "The .onnx file");
+  arguments.required("-o,--out", to, "FILE", "Where to save the result; may be the same file");
+  arguments.flag("--external-data", external_data,
+                 "Put the weights beside the model, as happens anyway above 2 GB");
+  arguments.number("--threads", threads, "How many threads to use (default: all cores)");
+  arguments.flag("--json", json, "Print JSON");
 }
 
-std::vector<Value> ModelArguments::read_inputs(const Session& session) const {
-  Feeder feeder(session);
-  for (const std::string& argument : input_files) feeder.feed(argument);
-  return std::move(feeder.values);
+void SaveArguments::print(const SaveReport& report) const {
+  const auto bytes = [](int64_t count) { return with_prefix(static_cast<double>(count), "B"); };
+  // The model itself may be going to the standard output.
+  fmt::print(stderr, "Wrote {}: {} nodes (before: {}), {} of weights (before: {})\n", to, report.nodes_after,
+             report.nodes_before, bytes(report.weight_bytes_after), bytes(report.weight_bytes_before));
+  if (!report.data_path.empty())
+    print_line("The weights are in " + report.data_path + "; keep that file with the model.");
 }
 
 void SizeArguments::declare(Arguments& arguments) {
   arguments.list("--shape", shapes, "INPUT=N,N,...", "The shape of an input");
-  arguments.list("--size", named, "NAME=N", "A size that the model names, such as batch=8 (default: 1)");
+  arguments.list("--size", named, "NAME=N", "A size that the model names, such as batch=8");
 }
 
 InputSizes SizeArguments::parse() const {
@@ -158,11 +150,10 @@ void Measurement::declare(Arguments& arguments) {
 void Measurement::take(bool with_steps) {
   const InputSizes chosen = sizes.parse();
   const auto start = std::chrono::steady_clock::now();
-  const Session session = model.load();
+  const Session session(model.path, model.options());
   load_milliseconds =
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-  std::vector<Value> values = model.read_inputs(session);
-  make_up_inputs(session, values, chosen);
+  const std::vector<Value> values = gather_inputs(session, model.inputs(chosen));
   for (size_t i = 0; i < session.inputs().size(); ++i)
     inputs.emplace_back(session.inputs()[i].name, to_string(values[i]));
   try {
@@ -177,10 +168,10 @@ void Measurement::print_setup() const {
   Table table("ll");
   table.add({"model", model.path});
   for (const auto& [name, type] : inputs) table.add({"input", name + ": " + type});
-  const int threads = model.options.threads;
-  table.add({"settings",
-             fmt::format("{}, threads: {}, precision: {}", model.reference ? "reference kernels" : isa(),
-                         threads > 0 ? std::to_string(threads) : "all", model.precision)});
+  const int threads = model.threads;
+  table.add({"settings", fmt::format("{}, threads: {}, precision: {}",
+                                     model.engine.reference ? "reference kernels" : isa(),
+                                     threads > 0 ? std::to_string(threads) : "all", model.engine.precision)});
   table.print();
 }
 

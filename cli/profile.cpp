@@ -164,7 +164,7 @@ class Profile final : public Command {
 
   int run() override {
     measurement_.take(/*with_steps=*/true);
-    const Report report(measurement_.timing, measure_peaks(measurement_.model.options.threads));
+    const Report report(measurement_.timing, measure_peaks(measurement_.model.threads));
     if (!trace_.empty()) write_file(trace_, to_text(report.to_trace(), -1));
     if (measurement_.json) {
       fmt::print("{}\n", to_text(report.to_json()));

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tercel/tensor_file.h"
+
 namespace tercel::cli {
 
 std::string to_text(const Json& json, int indent) {
@@ -14,6 +16,17 @@ std::string printable(std::string text, bool keep_lines) {
   };
   std::replace_if(text.begin(), text.end(), is_control, ' ');
   return text;
+}
+
+std::string read_text(const std::string& path) {
+  std::string text = read_file(path);
+  try {
+    std::ignore = Json(text).dump();
+  } catch (const Json::type_error&) {
+    throw Error(ErrorCode::InvalidFile,
+                fmt::format("\"{}\" is not UTF-8; save it as that (in a spreadsheet: \"CSV UTF-8\")", path));
+  }
+  return text.erase(0, text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
 std::string with_prefix(double amount, std::string_view unit) {

@@ -1,6 +1,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
+#include "csv_file.h"
 #include "options.h"
 #include "report.h"
 #include "tercel/tensor_file.h"
@@ -85,30 +87,109 @@ std::string preview(const Value& value) {
 class Run final : public Command {
  public:
   About about() const override {
-    return {"run",
-            "Run a model on tensors from files",
-            {"tercel run model.onnx input.npy",
-             "tercel run model.onnx input_ids=ids.npy attention_mask=mask.npy -o outputs.npz",
-             "tercel run model.onnx input_0.pb input_1.pb -o 'output_{}.pb'"}};
+    return {
+        "run",
+        "Run a model on a photo, a CSV file or tensors",
+        {"tercel run detector.onnx photo.jpg -o boxes.jpg", "tercel run trees.onnx rows.csv -o answers.csv",
+         "tercel run model.onnx input.npy --output /layer1/Relu_output_0",
+         "tercel run model.onnx input_ids=ids.npy attention_mask=mask.npy -o outputs.npz",
+         "tercel run model.onnx input_0.pb input_1.pb -o 'output_{}.pb'"}};
   }
 
   void declare(Arguments& arguments) override {
     model_.declare(arguments);
-    arguments.list("--output", output_names_, "NAME", "An output to give (default: all)");
-    arguments.text(
-        "-o,--out", out_, "FILE",
-        "Write a .npz, .npy or .pb file; with {} in its name, one for each output, numbered from 0");
+    arguments.list("--output", output_names_, "NAME",
+                   "An output, or any tensor inside the model, to give (default: all outputs)");
+    arguments.text("-o,--out", out_, "FILE",
+                   "Write an annotated .jpg or .png, a .csv, or a .npz, .npy or .pb file; with {} in its "
+                   "name, one for each output");
     arguments.flag("--json", json_, "Print every element, as JSON");
+    arguments.choice("--task", photo_.task, {"automatic", "classify", "yolox", "yolo", "yolo_end_to_end"},
+                     "How to read the output for a photo");
+    arguments.text("--labels", labels_, "FILE", "The names of the classes, one a line");
+    arguments.number("--top", photo_.top, "How many classes to give (default: 5)");
+    arguments.number("--min-score", min_score_, "The least score of a box (default: 0.25)");
+    arguments.list("--columns", columns_, "A,B,...", "The columns of a CSV file to feed, in order");
+    arguments.flag("--decimal-comma", table_.decimal_comma, "Read and write a CSV file's numbers as 1,5");
   }
 
   int run() override {
-    const Session session = model_.load();
+    SessionOptions options = model_.options();
+    options.extra_outputs = output_names_;
+    const Session session(model_.path, options);
+    const std::vector<std::string>& files = model_.input_files;
+    if (files.size() == 1 && is_csv(files[0])) return on_table(session, files[0]);
+    const bool wants_answers =
+        files.size() == 1 && is_photo(files[0]) && output_names_.empty() && (out_.empty() || is_photo(out_));
+    if (wants_answers && (!out_.empty() || photo_.task != "automatic" || has_known_task(session)))
+      return on_photo(session, files[0]);
+    return on_tensors(session);
+  }
+
+ private:
+  static bool has_known_task(const Session& session) {
+    try {
+      return VisionModel(session).task() != VisionTask::Automatic;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  int on_photo(const Session& session, const std::string& path) {
+    photo_.preprocessing = model_.photos.parse();
+    photo_.boxes.min_score = static_cast<float>(min_score_);
+    photo_.annotated = out_;
+    std::istringstream lines(labels_.empty() ? "" : read_text(labels_));
+    for (std::string line; std::getline(lines, line);)
+      photo_.labels.push_back(line.substr(0, line.find('\r')));
+    const PhotoReport report = run_photo(session, path, photo_);
+    if (json_) return fmt::print("{}\n", tercel::to_json(report)), 0;
+    fmt::print(kPreprocessingNote, to_string(report.preprocessing));
+    const bool has_boxes = report.task != VisionTask::Classify;
+    Table table("rrll");
+    table.add({"score", "class", "", has_boxes ? "left, top, right, bottom" : ""});
+    for (const auto& [box, label, keypoints] : report.answers) {
+      table.add({fmt::format("{:.1f}%", 100 * box.score), std::to_string(box.index), label,
+                 has_boxes
+                     ? fmt::format("{:.0f}, {:.0f}, {:.0f}, {:.0f}", box.left, box.top, box.right, box.bottom)
+                     : ""});
+    }
+    table.print(has_boxes ? fmt::format("Boxes, read as {}: {}", name_of(report.task), report.answers.size())
+                          : "Top classes");
+    return 0;
+  }
+
+  int on_table(const Session& session, const std::string& path) {
+    for (const std::string& list : columns_) {
+      std::istringstream names(list);
+      for (std::string name; std::getline(names, name, ',');) table_.columns.push_back(name);
+    }
+    if (!out_.empty() && !is_csv(out_)) refuse("the answers for a CSV file go to a .csv or .tsv file");
+    TableReport report = run_table(session, CsvFile::read(path).rows, table_);
+    for (const std::string& note : report.notes) fmt::print(stderr, "Note: {}\n", printable(note));
+    const CsvFile file = {std::move(report.rows), out_.ends_with(".tsv") ? '\t'
+                                                  : table_.decimal_comma ? ';'
+                                                                         : ','};
+    const std::string text = file.text();
+    // Excel takes a file for UTF-8 only by its mark.
+    const bool is_ascii =
+        std::all_of(text.begin(), text.end(), [](unsigned char byte) { return byte < 128; });
+    if (!out_.empty()) write_file(out_, std::string(is_ascii ? "" : kByteOrderMark) + text);
+    if (json_ || out_.empty())
+      fmt::print("{}", json_ ? to_text(file.rows, -1) + "\n" : printable(text, /*keep_lines=*/true));
+    return 0;
+  }
+
+  int on_tensors(const Session& session) {
     if (output_names_.empty()) {
       for (const ValueInfo& info : session.outputs()) output_names_.push_back(info.name);
     }
     std::vector<size_t> positions;
     for (const std::string& name : output_names_) positions.push_back(session.output_index(name));
-    const std::vector<Value> results = session.run(model_.read_inputs(session));
+    const Inputs inputs = model_.inputs();
+    const std::vector<Value> results = session.run(gather_inputs(session, inputs));
+    if (std::any_of(inputs.files.begin(), inputs.files.end(), is_photo))
+      fmt::print(stderr, kPreprocessingNote, to_string(preprocessing_for(session, inputs.preprocessing)));
 
     std::vector<NamedValue> outputs;
     for (const size_t position : positions)
@@ -118,7 +199,6 @@ class Run final : public Command {
     return 0;
   }
 
- private:
   void save(const std::vector<NamedValue>& outputs, const Session& session) const {
     const auto kind_of = [&](size_t i) {
       return i < outputs.size() ? session.outputs()[session.output_index(outputs[i].name)].type.kind
@@ -144,7 +224,11 @@ class Run final : public Command {
 
   ModelArguments model_;
   std::vector<std::string> output_names_;
-  std::string out_;
+  std::string out_, labels_;
+  PhotoOptions photo_;
+  double min_score_ = DetectOptions().min_score;
+  TableOptions table_;
+  std::vector<std::string> columns_;
   bool json_ = false;
 };
 

@@ -26,7 +26,7 @@ tercel_find_headers(protozero protozero/pbf_reader.hpp mapbox/protozero v1.7.1)
 if(TERCEL_CLI)
   tercel_find_headers(cli11 CLI/CLI.hpp CLIUtils/CLI11 v2.1.2)
 endif()
-if(TERCEL_CLI OR TERCEL_ONNXRUNTIME)
+if(TERCEL_CLI OR TERCEL_PYTHON OR TERCEL_ONNXRUNTIME)
   tercel_find_headers(json nlohmann/json.hpp nlohmann/json v3.11.2)
 endif()
 

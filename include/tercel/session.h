@@ -35,6 +35,8 @@ struct SessionOptions {
   /// Where the external data of a model given as bytes lies. If empty, such a model is refused.
   std::string external_data_folder = {};
   std::vector<CustomOperator> custom_operators = {};
+  /// Names of tensors inside the main graph, which become outputs after the model's own.
+  std::vector<std::string> extra_outputs = {};
 };
 
 struct ModelMetadata {
@@ -51,6 +53,8 @@ struct NamedValue {
   Value value;
 };
 
+struct Model;
+
 /// A loaded model. Any number of threads may run it at once, and copies share it. Failures throw Error.
 class TERCEL_API Session {
  public:
@@ -59,6 +63,8 @@ class TERCEL_API Session {
   /// The bytes are copied, unless an `owner` keeps them alive and unchanged.
   explicit Session(std::span<const std::byte> bytes, const SessionOptions& options = {},
                    std::shared_ptr<const Buffer> owner = nullptr);
+  /// For Tercel's own tools, which hold a model that is no file yet.
+  Session(Model&& model, const SessionOptions& options);
 
   /// The inputs that a run needs.
   std::span<const ValueInfo> inputs() const;

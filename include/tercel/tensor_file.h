@@ -15,6 +15,7 @@ TERCEL_API std::vector<NamedValue> read_values(const std::string& path,
 TERCEL_API void write_values(const std::string& path, std::span<const NamedValue> values,
                              ValueType::Kind kind = ValueType::Kind::Tensor);
 
+TERCEL_API std::string read_file(const std::string& path);
 /// Writes any file atomically.
 TERCEL_API void write_file(const std::string& path, std::string_view contents);
 

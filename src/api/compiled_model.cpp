@@ -1,6 +1,7 @@
 #include "api/compiled_model.h"
 
 #include <numeric>
+#include <unordered_map>
 
 #include "api/value_type.h"
 #include "passes/passes.h"
@@ -32,7 +33,49 @@ void own_weights(Graph& graph) {
   }
 }
 
-/// As much of a model as running it needs.
+/// What the model declares, with what it leaves open taken from inference.
+ValueType merge(const Type& declared, const Type& inferred) {
+  ValueType type = to_value_type(declared.kind == Type::Kind::Unknown ? inferred : declared);
+  if (!declared.is_tensor() || !inferred.is_tensor()) return type;
+  if (type.dtype == DType::Undefined) type.dtype = inferred.dtype;
+  if (!type.shape) type.shape = to_value_type(inferred).shape;
+  if (!inferred.shape || type.shape->size() != inferred.shape->size()) return type;
+  for (int axis = 0; axis < inferred.rank(); ++axis) {
+    if (const Dim& dim = (*inferred.shape)[axis]; dim.is_known()) (*type.shape)[axis] = {dim.value()};
+  }
+  return type;
+}
+
+void add_outputs(Graph& graph, const std::vector<std::string>& names) {
+  if (names.empty()) return;
+  std::unordered_map<std::string_view, Edge*> by_name;
+  for (Edge& edge : graph.edges()) by_name.emplace(edge.name, &edge);
+  std::vector<Edge*> outputs = graph.outputs();
+  for (const std::string& name : names) {
+    TERCEL_CHECK(by_name[name],
+                 "the model's main graph has no tensor \"{}\"; `tercel view` shows their names", name);
+    const auto is_it = [&](const Graph::Declaration& output) { return output.name == name; };
+    if (std::any_of(graph.declared_outputs.begin(), graph.declared_outputs.end(), is_it)) continue;
+    outputs.push_back(by_name[name]);
+    graph.declared_outputs.push_back({name});
+  }
+  graph.set_outputs(std::move(outputs));
+}
+
+}  // namespace
+
+ProgramOptions program_options(const SessionOptions& options) {
+  const std::vector<std::string> available = available_providers();
+  for (const std::string& name : options.providers) {
+    TERCEL_CHECK(std::count(available.begin(), available.end(), name), ErrorCode::Unsupported,
+                 "there is no provider \"{}\"; this build has: {}", name, join(available));
+  }
+  ProgramOptions result{.keep_weights_mapped = options.keep_weights_mapped};
+  if (options.optimization == Optimization::Off) return result;
+  result.providers.push_back(make_cpu_provider({.fast_precision = options.precision == Precision::Fast}));
+  return result;
+}
+
 Model clone(const Model& model) {
   Model copy{.ir_version = model.ir_version, .opsets = model.opsets, .graph = model.graph.clone()};
   for (const Function& function : model.functions) {
@@ -52,33 +95,6 @@ void fix_sizes(Type& type, const std::map<std::string, int64_t>& sizes) {
   }
 }
 
-/// What the model declares, with what it leaves open taken from inference.
-ValueType merge(const Type& declared, const Type& inferred) {
-  ValueType type = to_value_type(declared.kind == Type::Kind::Unknown ? inferred : declared);
-  if (!declared.is_tensor() || !inferred.is_tensor()) return type;
-  if (type.dtype == DType::Undefined) type.dtype = inferred.dtype;
-  if (!type.shape) type.shape = to_value_type(inferred).shape;
-  if (!inferred.shape || type.shape->size() != inferred.shape->size()) return type;
-  for (int axis = 0; axis < inferred.rank(); ++axis) {
-    if (const Dim& dim = (*inferred.shape)[axis]; dim.is_known()) (*type.shape)[axis] = {dim.value()};
-  }
-  return type;
-}
-
-ProgramOptions program_options(const SessionOptions& options) {
-  const std::vector<std::string> available = available_providers();
-  for (const std::string& name : options.providers) {
-    TERCEL_CHECK(std::count(available.begin(), available.end(), name), ErrorCode::Unsupported,
-                 "there is no provider \"{}\"; this build has: {}", name, join(available));
-  }
-  ProgramOptions result{.keep_weights_mapped = options.keep_weights_mapped};
-  if (options.optimization == Optimization::Off) return result;
-  result.providers.push_back(make_cpu_provider({.fast_precision = options.precision == Precision::Fast}));
-  return result;
-}
-
-}  // namespace
-
 void visit_graphs(Model& model, FunctionRef<void(Graph&)> visit) {
   visit_graphs(model.graph, visit);
   for (Function& function : model.functions) visit_graphs(function.body, visit);
@@ -97,6 +113,7 @@ CompiledModel::CompiledModel(Model model, const SessionOptions& options)
       custom_(options.custom_operators),
       optimizes_(options.optimization != Optimization::Off),
       program_options_(program_options(options)) {
+  add_outputs(model.graph, options.extra_outputs);
   visit_graphs(model, [&](Graph& graph) { custom_.note_declared_types(graph); });
 
   std::vector<Edge*> edges, defaults;

@@ -14,6 +14,12 @@ inline constexpr int64_t kFirstIrWithDefaults = 4;
 /// Visits the main graph, the functions' bodies, and every subgraph in them.
 void visit_graphs(Model& model, FunctionRef<void(Graph&)> visit);
 ModelMetadata metadata_of(const Model& model);
+/// As much of a model as running it needs.
+Model clone(const Model& model);
+/// Replaces the sizes of these names.
+void fix_sizes(Type& type, const std::map<std::string, int64_t>& sizes);
+/// The providers that a session with these options runs on.
+ProgramOptions program_options(const SessionOptions& options);
 
 /// A model's interface and its programs: one with every default as a constant, and one for each set of
 /// defaults that runs have overridden.

@@ -131,6 +131,9 @@ Session::Session(std::span<const std::byte> bytes, const SessionOptions& options
   });
 }
 
+Session::Session(Model&& model, const SessionOptions& options)
+    : state_(guarded(options.threads, [&] { return std::make_shared<State>(std::move(model), options); })) {}
+
 std::span<const ValueInfo> Session::inputs() const {
   return std::span(state_->model.inputs).first(state_->model.required_inputs);
 }

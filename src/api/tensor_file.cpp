@@ -80,6 +80,8 @@ void write_values(const std::string& path, std::span<const NamedValue> values, V
   });
 }
 
+std::string read_file(const std::string& path) { return std::string(as_text(os::map_file(path))); }
+
 void write_file(const std::string& path, std::string_view contents) {
   Message().encoded(contents).save(path);
 }

@@ -1,5 +1,6 @@
 #include "core/os.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -106,6 +107,19 @@ bool exists(const std::string& path) {
   struct stat status = {};
   return lstat(path.c_str(), &status) == 0;
 }
+
+std::vector<std::string> files_at(const std::string& path) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+  if (!folder) return {path};
+  std::vector<std::string> paths;
+  while (const dirent* entry = readdir(folder.get())) {
+    if (entry->d_name[0] != '.') paths.push_back(path + "/" + entry->d_name);
+  }
+  std::sort(paths.begin(), paths.end());
+  return paths;
+}
+
+bool standard_error_is_terminal() { return isatty(STDERR_FILENO) != 0; }
 
 NewFile::NewFile(std::string path) : path_(std::move(path)) {
   struct stat old = {};

@@ -4,12 +4,16 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tercel::os {
 
 /// The absolute path with every symbolic link resolved; fails if there is no such file.
 std::string real_path(const std::string& path);
 bool exists(const std::string& path);
+/// The paths of a folder's visible entries, sorted; or `path` itself if it is no folder.
+std::vector<std::string> files_at(const std::string& path);
+bool standard_error_is_terminal();
 
 /// A file that takes the place of `path` whole, at commit(), or not at all. Whoever has the old file open or
 /// mapped keeps its contents. A device or a pipe is written directly.

@@ -52,7 +52,8 @@ struct Body {
 
 class ModelReader {
  public:
-  ModelReader(const os::Bytes& bytes, ExternalData external) : tensors_(bytes.owner, std::move(external)) {}
+  ModelReader(const os::Bytes& bytes, ExternalData external, FaultSink faults)
+      : tensors_(bytes.owner, std::move(external)), faults_(std::move(faults)) {}
 
   Model read(std::string_view message) {
     using F = proto::Model;
@@ -80,12 +81,27 @@ class ModelReader {
     TERCEL_CHECK(!model.opsets.empty(), kInvalid, "the model imports no opset; is the file cut off?");
     model_versions_ = versions_of(model.opsets);
     ir_version_ = model.ir_version;
-    read_graph(graphs[0], model.graph, 0, &model.graph_doc_string).require_no_free_names();
+    const Scope scope = read_graph(graphs[0], model.graph, 0, &model.graph_doc_string);
+    if (!faults_) scope.require_no_free_names();
     for (const std::string_view function : functions) model.functions.push_back(read_function(function));
     return model;
   }
 
  private:
+  /// Runs a step that may fail. If faults are being gathered, a failure only makes the result false.
+  bool survive(const Node* node, FunctionRef<void()> step) const {
+    try {
+      step();
+      return true;
+    } catch (const Malformed&) {
+      throw;
+    } catch (const Error& error) {
+      if (!faults_ || error.code() == ErrorCode::Unsupported) throw;
+      faults_(node, error.what());
+      return false;
+    }
+  }
+
   Function read_function(std::string_view message) {
     using F = proto::Function;
     Function function;
@@ -148,7 +164,10 @@ class ModelReader {
 
   Scope build(Body& body, Graph& graph, int depth) {
     Scope scope(graph);
-    for (const auto message : body.initializers) add_constant(scope, tensors_.read(message));
+    for (const auto message : body.initializers) {
+      const auto define = [&] { scope.define(find_field(message, proto::Tensor::Name).value_or("")); };
+      if (!survive(nullptr, [&] { add_constant(scope, tensors_.read(message)); })) survive(nullptr, define);
+    }
     for (const auto message : body.sparse_initializers) add_constant(scope, tensors_.read_sparse(message));
 
     std::vector<Edge*> inputs;
@@ -184,7 +203,7 @@ class ModelReader {
         graph.extra += field.whole;
       }
     }
-    scope.sort_nodes();
+    if (!faults_) scope.sort_nodes();
     return scope;
   }
 
@@ -221,10 +240,13 @@ class ModelReader {
     }
     const auto connect = [&] {
       for (const std::string_view name : outputs) {
-        Edge* edge = node.outputs.emplace_back(scope.define(name));
-        if (!edge) continue;
-        TERCEL_CHECK(!edge->constant, kInvalid, "its output \"{}\" is also an initializer", name);
-        edge->producer = &node;
+        Edge*& edge = node.outputs.emplace_back();
+        const bool is_new = survive(&node, [&] {
+          edge = scope.define(name);
+          TERCEL_CHECK(!edge || !edge->constant, kInvalid, "its output \"{}\" is also an initializer", name);
+        });
+        if (!is_new) edge = scope.graph().add_edge();
+        if (edge) edge->producer = &node;
       }
       std::vector<Scope> subgraphs =
           read_attributes(attributes, node.attributes, node.extra, F::Attribute, depth);
@@ -235,7 +257,9 @@ class ModelReader {
     };
     // Deeper nodes go unnamed, which keeps a message short however far subgraphs nest.
     constexpr int kNamedDepth = 4;
-    depth < kNamedDepth ? in_context(connect, [&] { return to_string(node); }) : connect();
+    depth < kNamedDepth && !faults_ ? in_context(
+                                          connect, [&] { return to_string(node); })
+                                    : void(survive(&node, connect));
     Graph::set_inputs(node, std::move(inputs));
   }
 
@@ -360,6 +384,7 @@ class ModelReader {
   }
 
   TensorReader tensors_;
+  FaultSink faults_;
   Versions model_versions_, function_versions_;
   int64_t ir_version_ = 0;
   size_t captures_ = 0;
@@ -390,9 +415,10 @@ std::string_view diagnose(std::string_view bytes, bool cut_off) {
                  : "damaged, or not an ONNX model";
 }
 
-Model parse(const os::Bytes& bytes, ExternalData external, std::string_view subject) {
+Model parse(const os::Bytes& bytes, ExternalData external, std::string_view subject,
+            const FaultSink& faults = {}) {
   try {
-    return ModelReader(bytes, std::move(external)).read(as_text(bytes));
+    return ModelReader(bytes, std::move(external), faults).read(as_text(bytes));
   } catch (const Malformed& fault) {
     fail(ErrorCode::InvalidFile, "{} is {}", subject, diagnose(as_text(bytes), fault.cut_off));
   }
@@ -400,8 +426,10 @@ Model parse(const os::Bytes& bytes, ExternalData external, std::string_view subj
 
 }  // namespace
 
-Model read_model(const std::string& path) {
-  return parse(os::map_file(path), ExternalData::beside(path), format("\"{}\"", path));
+Model read_model(const std::string& path) { return read_faulty_model(path, {}); }
+
+Model read_faulty_model(const std::string& path, const FaultSink& faults) {
+  return parse(os::map_file(path), ExternalData::beside(path), format("\"{}\"", path), faults);
 }
 
 Model read_model(const os::Bytes& bytes, const std::string& folder) {

@@ -28,14 +28,6 @@ bool can_state(const Type& type) {
   return type.element ? can_state(*type.element) : type.dtype != DType::Undefined;
 }
 
-bool contradicts(const Type& a, const Type& b) {
-  if (!can_state(a) || !can_state(b)) return false;
-  const auto may_match = [](const Dim& x, const Dim& y) { return !differ(x, y); };
-  return a.dtype != b.dtype ||
-         (a.shape && b.shape &&
-          !std::equal(a.shape->begin(), a.shape->end(), b.shape->begin(), b.shape->end(), may_match));
-}
-
 void add_opsets(Message& message, uint32_t tag, const std::vector<OpsetImport>& opsets) {
   for (const auto& [domain, version] : opsets) {
     message.message(tag,
@@ -268,6 +260,14 @@ class ModelWriter {
 };
 
 }  // namespace
+
+bool contradicts(const Type& a, const Type& b) {
+  if (!can_state(a) || !can_state(b)) return false;
+  const auto may_match = [](const Dim& x, const Dim& y) { return !differ(x, y); };
+  return a.dtype != b.dtype ||
+         (a.shape && b.shape &&
+          !std::equal(a.shape->begin(), a.shape->end(), b.shape->begin(), b.shape->end(), may_match));
+}
 
 std::string write_model(const Model& model, const std::string& path, const WriteOptions& options) {
   if (!options.external_data) {

@@ -4,6 +4,9 @@
 
 namespace tercel {
 
+/// Whether no value can be of both types.
+bool contradicts(const Type& a, const Type& b);
+
 struct WriteOptions {
   /// Puts the weights in a file beside the model. That happens anyway above protobuf's limit of 2 GB.
   bool external_data = false;

@@ -1,4 +1,6 @@
 // From a model as read to a graph that can run.
+#include "passes/import.h"
+
 #include <map>
 #include <unordered_set>
 
@@ -57,30 +59,12 @@ void check_count(const Node& node, std::string_view what, Arity arity, int count
        count == 1 ? "" : "s", allowed);
 }
 
-void check_arity(Graph& graph, Node& node) {
-  const OpDef& op = *node.op;
-  while (node.input_count() > op.inputs.most && !node.input(node.input_count() - 1))
-    node.inputs.erase(node.inputs.begin() + node.input_count() - 1);
-  while (node.output_count() > op.outputs.most && !node.outputs.back()) node.outputs.pop_back();
-  check_count(node, "input", op.inputs, node.input_count());
-  check_count(node, "output", op.outputs, node.output_count());
-  for (int i = 0; i < op.inputs.least; ++i)
-    TERCEL_CHECK(node.input(i), ErrorCode::InvalidModel, "{}: input {} is required, but left out", node, i);
-  for (int i = 0; i < op.outputs.least; ++i) {
-    if (!node.outputs[i]) (node.outputs[i] = graph.add_edge())->producer = &node;
-  }
-}
-
 /// Checks arities and turns Constant nodes into constants.
 void tidy_nodes(Graph& graph) {
   sweep(graph, [&](Node& node) {
     check_arity(graph, node);
     for (Graph* subgraph : node.subgraphs()) tidy_nodes(*subgraph);
-    if (!node.is("Constant")) return false;
-    Edge& edge = *node.output();
-    attempt(node, false, [&] { edge.constant = constant_value(node.attributes); });
-    edge.type = Type::of(*edge.constant);
-    graph.remove(node);
+    if (node.is("Constant")) absorb_constant(graph, node);
     return false;
   });
 }
@@ -92,20 +76,6 @@ void forget_item_shapes(Type& type) {
   element.shape.reset();
   forget_item_shapes(element);
   type.element = std::make_shared<const Type>(std::move(element));
-}
-
-void separate_input_symbols(const Graph& graph) {
-  std::unordered_set<std::string> names;
-  for (Edge* input : graph.inputs()) {
-    forget_item_shapes(input->type);
-    for (int axis = 0; axis < input->type.rank(); ++axis) {
-      Dim& size = (*input->type.shape)[axis];
-      if (size.is_known() && size.value() >= 0) continue;
-      std::string name = size.name();
-      if (!name.empty() && names.contains(name)) name = format("{}@{}[{}]", name, input->name, axis);
-      size = name.empty() || !names.insert(name).second ? Dim::unknown() : Dim::symbol(name);
-    }
-  }
 }
 
 /// Returns whether anything was expanded.
@@ -127,6 +97,41 @@ bool infer_and_expand(Graph& graph, bool is_subgraph) {
 }
 
 }  // namespace
+
+void check_arity(Graph& graph, Node& node) {
+  const OpDef& op = *node.op;
+  while (node.input_count() > op.inputs.most && !node.input(node.input_count() - 1))
+    node.inputs.erase(node.inputs.begin() + node.input_count() - 1);
+  while (node.output_count() > op.outputs.most && !node.outputs.back()) node.outputs.pop_back();
+  check_count(node, "input", op.inputs, node.input_count());
+  check_count(node, "output", op.outputs, node.output_count());
+  for (int i = 0; i < op.inputs.least; ++i)
+    TERCEL_CHECK(node.input(i), ErrorCode::InvalidModel, "{}: input {} is required, but left out", node, i);
+  for (int i = 0; i < op.outputs.least; ++i) {
+    if (!node.outputs[i]) (node.outputs[i] = graph.add_edge())->producer = &node;
+  }
+}
+
+void absorb_constant(Graph& graph, Node& node) {
+  Edge& edge = *node.output();
+  attempt(node, false, [&] { edge.constant = constant_value(node.attributes); });
+  edge.type = Type::of(*edge.constant);
+  graph.remove(node);
+}
+
+void separate_input_symbols(const Graph& graph) {
+  std::unordered_set<std::string> names;
+  for (Edge* input : graph.inputs()) {
+    forget_item_shapes(input->type);
+    for (int axis = 0; axis < input->type.rank(); ++axis) {
+      Dim& size = (*input->type.shape)[axis];
+      if (size.is_known() && size.value() >= 0) continue;
+      std::string name = size.name();
+      if (!name.empty() && names.contains(name)) name = format("{}@{}[{}]", name, input->name, axis);
+      size = name.empty() || !names.insert(name).second ? Dim::unknown() : Dim::symbol(name);
+    }
+  }
+}
 
 Graph import_graph(Model model, std::span<const OpDef* const> custom) {
   Graph& graph = model.graph;

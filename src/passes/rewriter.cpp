@@ -1,6 +1,7 @@
 #include "passes/rewriter.h"
 
 #include "ops/shape/shape.h"
+#include "ops/table.h"
 #include "passes/editing.h"
 
 namespace tercel {
@@ -40,6 +41,11 @@ void release(Edge* unused, Node* heir) {
 
 }  // namespace
 
+Edge* Rewriter::operator()(std::string_view name, std::vector<Edge*> inputs, Attributes attributes) {
+  TERCEL_CHECK(require_operator(name).since <= opset, "opset {} has no {}", opset, name);
+  return Builder::operator()(name, std::move(inputs), std::move(attributes));
+}
+
 void Rewriter::replace(Edge* edge, Edge* result) {
   if (result->is_used() || !result->producer) return bypass(edge, result);
   result->name = edge->name;
@@ -76,9 +82,9 @@ Edge* Rewriter::swapped(Edge* edge, int axis, int other) {
   return transposed(edge, std::move(order));
 }
 
-void apply_rules(Graph& graph, std::initializer_list<Rule> rules) {
+void apply_rules(Graph& graph, std::initializer_list<Rule> rules, int opset) {
   sweep(graph, [&](Node& node) {
-    Rewriter rewriter(graph, node);
+    Rewriter rewriter(graph, node, opset);
     // A node that a rule cannot read is at fault itself, and says so if it ever runs.
     attempt(node, true, [&] {
       for (const Rule rule : rules) {

@@ -8,7 +8,11 @@ namespace tercel {
 /// Builds in front of one node, and puts what it built in place of old edges.
 class Rewriter : public Builder {
  public:
-  Rewriter(Graph& graph, Node& node) : Builder(graph, &node) {}
+  Rewriter(Graph& graph, Node& node, int opset = kNewestOpset) : Builder(graph, &node), opset(opset) {}
+
+  /// That of the file, if the graph is to be saved. Building an operator that came later fails.
+  const int opset;
+  Edge* operator()(std::string_view name, std::vector<Edge*> inputs, Attributes attributes = {});
 
   /// Puts `result`, which was just built, in place of `edge`. It keeps the old type, whose symbols later
   /// nodes use.
@@ -25,7 +29,7 @@ class Rewriter : public Builder {
 /// Returns whether it has replaced the node.
 using Rule = bool (*)(Rewriter&, Node&);
 /// Gives each node to the rules in turn, until one replaces it. A rule that fails changes nothing.
-void apply_rules(Graph& graph, std::initializer_list<Rule> rules);
+void apply_rules(Graph& graph, std::initializer_list<Rule> rules, int opset = kNewestOpset);
 
 /// Null unless the edge is a constant, which an input with a default is not. It may be unaligned.
 const Tensor* constant_of(const Edge* edge);

@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "vision/answers.h"
+#include "vision/input.h"
 #include "vision/labels.h"
 
 namespace tercel {
@@ -43,6 +44,28 @@ struct InputGeometry {
     channels = static_cast<int>(shape[planar ? 1 : 3]);
     height = static_cast<int>(shape[planar ? 2 : 1]);
     width = static_cast<int>(shape[planar ? 3 : 2]);
+  }
+
+  /// The input's shape; fails if the model cannot take what `wanted` makes.
+  Shape shape_for(const Session& session, const Preprocessing& wanted) const {
+    check_preprocessing(wanted);
+    TERCEL_CHECK(wanted.layout == layout && channel_count(wanted) == channels &&
+                     (width < 0 || wanted.width == width) && (height < 0 || wanted.height == height),
+                 "the model takes {}, which is not {}", session.inputs()[0].type, wanted);
+    Shape shape = {batch, wanted.height, wanted.width};
+    shape.insert(layout == PictureLayout::Nchw ? shape.begin() + 1 : shape.end(), channels);
+    return shape;
+  }
+
+  /// Fills the first of a batch of float32 `levels`, and of `input` if that is of another type.
+  void fill(const Picture& picture, const Preprocessing& how, const Tensor& levels, const Tensor& input,
+            int threads) const {
+    const std::span<float> first = levels.span<float>().first(levels.size() / batch);
+    preprocess(picture, how, first, threads);
+    if (dtype == DType::UInt8) {
+      for (float& level : first) level = std::clamp(level, 0.0F, 255.0F) + 0.5F;  // The conversion truncates.
+    }
+    if (dtype != DType::Float32) convert(first.data(), DType::Float32, input.raw(), dtype, std::ssize(first));
   }
 
   DType dtype;
@@ -113,6 +136,26 @@ Preprocessing usual_preprocessing(const Session& session, const InputGeometry& i
 
 }  // namespace
 
+Preprocessing assumed_preprocessing(const Session& session) {
+  const InputGeometry input(session);
+  try {
+    return VisionModel(session).preprocessing();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::Unsupported) throw;
+    Preprocessing plain = usual_preprocessing(session, input, VisionTask::Yolo);
+    plain.scaling = Scaling::Stretch;
+    return plain;
+  }
+}
+
+Tensor picture_input(const Session& session, const Picture& picture, const Preprocessing& preprocessing) {
+  const InputGeometry geometry(session);
+  const Tensor levels = Tensor::zeros(DType::Float32, geometry.shape_for(session, preprocessing));
+  Tensor input = cast(levels, geometry.dtype);
+  geometry.fill(picture, preprocessing, levels, input, session.threads());
+  return input;
+}
+
 std::string_view name_of(VisionTask task) {
   TERCEL_CHECK(task <= VisionTask::YoloEndToEnd, "the task is not one of the choices");
   return kTaskNames[static_cast<int>(task)];
@@ -123,13 +166,7 @@ struct VisionModel::State {
 
   /// Returns the first output as float32. The first run allocates the outputs, and later ones fill them.
   const Tensor& run(const Picture& picture) {
-    const std::span<float> first = levels.span<float>().first(levels.size() / geometry.batch);
-    preprocess(picture, preprocessing, first, session.threads());
-    if (geometry.dtype == DType::UInt8) {
-      for (float& level : first) level = std::clamp(level, 0.0F, 255.0F) + 0.5F;  // The conversion truncates.
-    }
-    if (geometry.dtype != DType::Float32)
-      convert(first.data(), DType::Float32, input.tensor().raw(), geometry.dtype, std::ssize(first));
+    geometry.fill(picture, preprocessing, levels, input.tensor(), session.threads());
     session.run_into({&input, 1}, outputs);
     const Tensor& output = outputs[0].tensor();
     if (output.dtype() == DType::Float32) return output;
@@ -191,13 +228,7 @@ const std::string& VisionModel::label(int index) const {
 void VisionModel::set_preprocessing(const Preprocessing& preprocessing) {
   State& state = *state_;
   const InputGeometry& input = state.geometry;
-  check_preprocessing(preprocessing);
-  TERCEL_CHECK(preprocessing.layout == input.layout && channel_count(preprocessing) == input.channels &&
-                   (input.width < 0 || preprocessing.width == input.width) &&
-                   (input.height < 0 || preprocessing.height == input.height),
-               "the model takes {}, which is not {}", state.session.inputs()[0].type, preprocessing);
-  Shape shape = {input.batch, preprocessing.height, preprocessing.width};
-  shape.insert(input.layout == PictureLayout::Nchw ? shape.begin() + 1 : shape.end(), input.channels);
+  const Shape shape = input.shape_for(state.session, preprocessing);
   if (shape != state.levels.shape()) {
     const Tensor levels = Tensor::zeros(DType::Float32, shape);
     state.input = cast(levels, input.dtype);

@@ -30,24 +30,6 @@ std::string_view name_in(nb::handle name) {
   return {text, static_cast<size_t>(size)};
 }
 
-/// `settings` is what SessionOptions._settings() returns.
-SessionOptions options_of(const nb::dict& settings) {
-  SessionOptions options{
-      .threads = nb::cast<int>(settings["threads"]),
-      .optimization = nb::cast<bool>(settings["optimize"]) ? Optimization::All : Optimization::Off,
-      .precision = nb::cast<bool>(settings["fast"]) ? Precision::Fast : Precision::Default,
-      .keep_weights_mapped = nb::cast<bool>(settings["keep_weights_mapped"]),
-      .external_data_folder = from_text(settings["external_data_folder"]),
-  };
-  for (const auto [name, size] : nb::cast<nb::dict>(settings["fixed_sizes"])) {
-    options.fixed_sizes[from_text(name)] = nb::cast<int64_t>(size);
-  }
-  for (const nb::handle op : settings["custom_operators"]) {
-    options.custom_operators.push_back(custom_operator(from_text(op[0]), from_text(op[1]), op[2], op[3]));
-  }
-  return options;
-}
-
 nb::dict dict_of(const StepProfile& step) {
   nb::list origins;
   for (const std::string& origin : step.origins) origins.append(to_text(origin));
@@ -61,12 +43,6 @@ nb::dict dict_of(const StepProfile& step) {
   result["operations"] = step.operations;
   result["bytes"] = step.bytes;
   return result;
-}
-
-nb::list list_of(const std::vector<StepProfile>& steps) {
-  nb::list list;
-  for (const StepProfile& step : steps) list.append(dict_of(step));
-  return list;
 }
 
 class PythonSession {
@@ -191,6 +167,30 @@ nb::list infos(const PythonSession& self) {
 }
 
 }  // namespace
+
+SessionOptions options_of(const nb::dict& settings) {
+  SessionOptions options{
+      .threads = nb::cast<int>(settings["threads"]),
+      .optimization = nb::cast<bool>(settings["optimize"]) ? Optimization::All : Optimization::Off,
+      .precision = nb::cast<bool>(settings["fast"]) ? Precision::Fast : Precision::Default,
+      .keep_weights_mapped = nb::cast<bool>(settings["keep_weights_mapped"]),
+      .external_data_folder = from_text(settings["external_data_folder"]),
+  };
+  for (const auto [name, size] : nb::cast<nb::dict>(settings["fixed_sizes"])) {
+    options.fixed_sizes[from_text(name)] = nb::cast<int64_t>(size);
+  }
+  for (const nb::handle op : settings["custom_operators"]) {
+    options.custom_operators.push_back(custom_operator(from_text(op[0]), from_text(op[1]), op[2], op[3]));
+  }
+  for (const nb::handle name : settings["extra_outputs"]) options.extra_outputs.push_back(from_text(name));
+  return options;
+}
+
+nb::list list_of(const std::vector<StepProfile>& steps) {
+  nb::list list;
+  for (const StepProfile& step : steps) list.append(dict_of(step));
+  return list;
+}
 
 const Session& session_of(nb::handle session) { return nb::cast<const PythonSession&>(session).session(); }
 

@@ -6,8 +6,14 @@ namespace tercel::python {
 
 /// Adds the classes Session and RunOptions.
 void bind_session(nb::module_& module);
+/// Adds what tercel.tools is made of.
+void bind_tools(nb::module_& module);
 /// Adds what tercel.vision is made of.
 void bind_vision(nb::module_& module);
+
+/// `settings` is what SessionOptions._settings() returns.
+SessionOptions options_of(const nb::dict& settings);
+nb::list list_of(const std::vector<StepProfile>& steps);
 
 /// The model of an InferenceSession, which may own its bytes and so must outlive any copy.
 const Session& session_of(nb::handle session);

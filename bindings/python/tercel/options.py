@@ -11,7 +11,7 @@ from .errors import InvalidArgument
 
 TYPE_CHECKING = False  # Importing typing would take longer than the rest of the package.
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any, Literal
 
     CustomOp = tuple[str, str, Callable[..., Any], Callable[..., Any] | None]
@@ -54,6 +54,8 @@ class SessionOptions:
     """Set to "fast" to allow 16-bit products."""
     keep_weights_mapped: bool = False
     """Saves memory, but the model's files must then not change while the session lives."""
+    extra_outputs: Sequence[str] = ()
+    """Names of tensors inside the model, which become outputs after its own."""
     enable_profiling: bool = False
     """Records every run, for InferenceSession.end_profiling()."""
     profile_file_prefix: str = "tercel_profile"
@@ -123,6 +125,7 @@ class SessionOptions:
             "fast": self.precision == "fast",
             "keep_weights_mapped": bool(self.keep_weights_mapped),
             "external_data_folder": self._entries.get(_EXTERNAL_DATA_KEY, ""),
+            "extra_outputs": self.extra_outputs,
             "fixed_sizes": self._fixed_sizes,
             "custom_operators": self._custom_ops,
         }

@@ -1,4 +1,4 @@
-// One decoder for each file format. Each gives RGB, and fails as decode_image() does.
+// The file formats. Each decoder gives RGB, and fails as decode_image() does.
 #pragma once
 
 #include "ops/image/decode.h"
@@ -9,6 +9,10 @@ Tensor decode_jpeg(std::span<const uint8_t> file);
 Tensor decode_png(std::span<const uint8_t> file);
 Tensor decode_bmp(std::span<const uint8_t> file);
 Tensor decode_pnm(std::span<const uint8_t> file);
+
+/// Each takes dense uint8[height,width,3], and gives the bytes of a file.
+std::string encode_jpeg(const Tensor& rgb);
+std::string encode_png(const Tensor& rgb);
 
 /// Uninitialized RGB pixels. Refuses sizes that only a damaged or hostile header would claim.
 Tensor allocate_image(int64_t height, int64_t width);

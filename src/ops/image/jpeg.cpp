@@ -3,6 +3,7 @@
 #ifdef TERCEL_HAS_JPEG
 #include <csetjmp>
 #include <cstdio>
+#include <cstdlib>
 // jpeglib.h needs FILE, and jerror.h needs jpeglib.h.
 #include <jpeglib.h>
 
@@ -69,12 +70,43 @@ class JpegReader {
 
 Tensor decode_jpeg(std::span<const uint8_t> file) { return JpegReader().read(file); }
 
+std::string encode_jpeg(const Tensor& rgb) {
+  // With this checked, only a lack of memory can make libjpeg fail.
+  TERCEL_CHECK(std::max(rgb.dim(0), rgb.dim(1)) <= JPEG_MAX_DIMENSION,
+               "the picture is too large for JPEG; use PNG");
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct state{.err = jpeg_std_error(&errors)};
+  jpeg_create_compress(&state);
+  unsigned char* bytes = nullptr;
+  unsigned long size = 0;
+  jpeg_mem_dest(&state, &bytes, &size);
+  state.image_height = rgb.dim(0);
+  state.image_width = rgb.dim(1);
+  state.input_components = 3;
+  state.in_color_space = JCS_RGB;
+  jpeg_set_defaults(&state);
+  jpeg_set_quality(&state, 92, TRUE);
+  jpeg_start_compress(&state, TRUE);
+  for (int64_t y = 0; y < rgb.dim(0); ++y) {
+    JSAMPROW row = rgb.data<uint8_t>() + y * rgb.stride(0);
+    jpeg_write_scanlines(&state, &row, 1);
+  }
+  jpeg_finish_compress(&state);
+  jpeg_destroy_compress(&state);
+  const std::unique_ptr<unsigned char, void (*)(void*)> owner(bytes, std::free);
+  return {bytes, bytes + size};
+}
+
 }  // namespace tercel
 
 #else
 
 tercel::Tensor tercel::decode_jpeg(std::span<const uint8_t>) {
   fail(ErrorCode::Unsupported, "this build cannot read JPEG; build with TERCEL_IMAGES=ON and libjpeg-turbo");
+}
+
+std::string tercel::encode_jpeg(const Tensor&) {
+  fail(ErrorCode::Unsupported, "this build cannot write JPEG");
 }
 
 #endif

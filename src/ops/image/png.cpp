@@ -68,6 +68,19 @@ class PngReader {
 
 Tensor decode_png(std::span<const uint8_t> file) { return PngReader(file).read(); }
 
+std::string encode_png(const Tensor& rgb) {
+  png_image image{.version = PNG_IMAGE_VERSION,
+                  .width = static_cast<png_uint_32>(rgb.dim(1)),
+                  .height = static_cast<png_uint_32>(rgb.dim(0)),
+                  .format = PNG_FORMAT_RGB,
+                  .flags = PNG_IMAGE_FLAG_FAST};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string file(size, 0);
+  TERCEL_CHECK(png_image_write_to_memory(&image, file.data(), &size, 0, rgb.raw(), 0, nullptr),
+               ErrorCode::Failed, "the PNG image cannot be written: {}", +image.message);
+  return file.erase(size);
+}
+
 }  // namespace tercel
 
 #else
@@ -75,5 +88,7 @@ Tensor decode_png(std::span<const uint8_t> file) { return PngReader(file).read()
 tercel::Tensor tercel::decode_png(std::span<const uint8_t>) {
   fail(ErrorCode::Unsupported, "this build cannot read PNG; build with TERCEL_IMAGES=ON and libpng");
 }
+
+std::string tercel::encode_png(const Tensor&) { fail(ErrorCode::Unsupported, "this build cannot write PNG"); }
 
 #endif

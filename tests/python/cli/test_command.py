@@ -35,7 +35,7 @@ def files(tmp_path, monkeypatch):
     onnx.save_tensor(numpy_helper.from_array(B, "b"), "b.pb")
 
 
-@pytest.mark.parametrize("name", ["run", "inspect", "bench", "profile", "repack"])
+@pytest.mark.parametrize("name", "run inspect check view bench profile optimize quantize compare".split())
 def test_help_has_an_example(name):
     assert name in tercel_command("--help")
     assert f"\n  tercel {name} " in tercel_command(name, "--help")

@@ -12,7 +12,9 @@ WEIGHTS = np.arange(5000, dtype=np.float32)
 
 
 def repacked(model, folder, *options):
-    tercel_command("repack", saved(model, folder / "in.onnx"), "-o", folder / "out.onnx", *options)
+    tercel_command(
+        "optimize", "--no-simplify", saved(model, folder / "in.onnx"), "-o", folder / "out.onnx", *options
+    )
     return onnx.load(folder / "out.onnx")
 
 
@@ -110,11 +112,11 @@ def test_shadowing_and_disorder_come_out_valid(tmp_path):
 def test_saving_over_the_input_harms_nothing(tmp_path):
     path = saved(make_model([], {}, ["w"], {"w": WEIGHTS}), tmp_path / "m.onnx")
     path.chmod(0o600)
-    assert "m.onnx.data" in tercel_command("repack", path, "-o", path, "--external-data")
+    assert "m.onnx.data" in tercel_command("optimize", "--no-simplify", path, "-o", path, "--external-data")
     twin = tmp_path / "twin.onnx"
     twin.write_bytes(path.read_bytes())
-    assert "m.onnx.1.data" in tercel_command("repack", twin, "-o", path, "--external-data")
-    tercel_command("repack", path, "-o", path)
+    assert "m.onnx.1.data" in tercel_command("optimize", "--no-simplify", twin, "-o", path, "--external-data")
+    tercel_command("optimize", "--no-simplify", path, "-o", path)
     for model in path, twin, path.read_bytes():
         assert_same(run(model, {}), [WEIGHTS], 0, 0)
     assert path.stat().st_mode & 0o777 == 0o600
@@ -126,7 +128,7 @@ def test_a_failed_write_leaves_nothing(tmp_path):
     (tmp_path / "folder").mkdir()
     for out in "folder", "missing/m.onnx":
         assert "cannot write" in tercel_command(
-            "repack", path, "-o", tmp_path / out, "--external-data", code=1
+            "optimize", "--no-simplify", path, "-o", tmp_path / out, "--external-data", code=1
         )
     assert sorted(item.name for item in tmp_path.iterdir()) == ["folder", "m.onnx"]
 
@@ -136,7 +138,7 @@ def test_a_link_to_the_standard_output_is_written_through(tmp_path):
     link = tmp_path / "stdout"
     link.symlink_to("captured.onnx")
     with open(tmp_path / "captured.onnx", "wb") as captured:
-        subprocess.run([COMMAND, "repack", path, "-o", link], stdout=captured, check=True)
+        subprocess.run([COMMAND, "optimize", "--no-simplify", path, "-o", link], stdout=captured, check=True)
     assert link.is_symlink()
     assert_same(run(link, {}), [WEIGHTS], 0, 0)
 

@@ -1,13 +1,13 @@
-#include "tercel/model_file.h"
+#include "tercel/inspect.h"
 
 #include <unordered_map>
 
 #include "api/compiled_model.h"
 #include "api/value_type.h"
 #include "format/onnx_reader.h"
-#include "format/onnx_writer.h"
 #include "ops/table.h"
 #include "passes/passes.h"
+#include "tools/as_written.h"
 
 namespace tercel {
 namespace {
@@ -72,16 +72,10 @@ class CostCounter {
 };
 
 RunCost cost_of(Model model, const std::vector<std::optional<Shape>>& shapes) {
-  std::vector<Edge*> inputs;
-  for (Edge* input : model.graph.inputs()) {
-    if (input->constant) {
-      input->type = Type::of(*input->constant);
-      continue;
-    }
-    if (const std::optional<Shape>& shape = shapes[inputs.size()]) input->type.shape = to_dims(*shape);
-    inputs.push_back(input);
+  freeze_defaults(model.graph);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (shapes[i]) model.graph.inputs()[i]->type.shape = to_dims(*shapes[i]);
   }
-  model.graph.set_inputs(std::move(inputs));
   Graph graph = import_graph(std::move(model));
   RunCost cost = CostCounter(graph).cost;
   if (!cost.is_complete) {  // Folding, which takes longer, may settle more shapes and branches.
@@ -106,7 +100,7 @@ void count_contents(const Graph& graph, ModelSummary& summary) {
     if (edge.constant) count(*edge.constant);
   }
   for (const Node& node : graph.nodes()) {
-    ++summary.operators[node.domain.empty() ? node.op_type : node.domain + "." + node.op_type];
+    ++summary.operators[operator_name(node)];
     for (const Attribute& attribute : node.attributes.items()) {
       if (const auto* tensor = std::get_if<Tensor>(&attribute.data)) count(*tensor);
     }
@@ -115,8 +109,7 @@ void count_contents(const Graph& graph, ModelSummary& summary) {
 
 }  // namespace
 
-ModelSummary inspect(const std::string& path, const InputSizes& sizes) {
-  Model model = read_model(path);
+ModelSummary summarize(Model& model) {
   ModelSummary summary = {metadata_of(model)};
   for (const Edge* input : model.graph.inputs()) {
     if (input->constant && model.ir_version < kFirstIrWithDefaults) continue;
@@ -126,6 +119,16 @@ ModelSummary inspect(const std::string& path, const InputSizes& sizes) {
   for (const auto& [name, type] : model.graph.declared_outputs)
     summary.outputs.push_back({name, to_value_type(type)});
   visit_graphs(model, [&](Graph& graph) { count_contents(graph, summary); });
+  for (const auto& [dtype, count] : summary.weights) {
+    summary.all_weights.elements += count.elements;
+    summary.all_weights.bytes += count.bytes;
+  }
+  return summary;
+}
+
+ModelSummary inspect(const std::string& path, const InputSizes& sizes) {
+  Model model = read_model(path);
+  ModelSummary summary = summarize(model);
   const std::vector<std::optional<Shape>> shapes = choose_shapes(summary.inputs, sizes);
   try {
     summary.cost = cost_of(std::move(model), shapes);
@@ -133,10 +136,6 @@ ModelSummary inspect(const std::string& path, const InputSizes& sizes) {
     summary.problem = error.what();
   }
   return summary;
-}
-
-std::string repack(const std::string& from, const std::string& to, bool external_data) {
-  return write_model(read_model(from), to, {.external_data = external_data});
 }
 
 }  // namespace tercel

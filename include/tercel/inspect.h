@@ -1,4 +1,4 @@
-// Looking into a model's file, and saving it again, without running it.
+// Looking into a model's file without running it.
 #pragma once
 
 #include "tercel/measure.h"
@@ -30,16 +30,13 @@ struct ModelSummary {
   std::map<std::string, int64_t> operators;
   /// Initializers and the tensors in attributes.
   std::map<DType, WeightCount> weights;
+  WeightCount all_weights;
   /// Absent if the model cannot be prepared for running; `problem` then says why.
   std::optional<RunCost> cost;
   std::string problem;
 };
 
 TERCEL_API ModelSummary inspect(const std::string& path, const InputSizes& sizes = {});
-
-/// Saves the model at `from` as `to`, which may be the same path, atomically and losing nothing. The weights
-/// go into a new file beside it if `external_data` is set or the model is above 2 GB. Returns that file's
-/// path, or an empty one.
-TERCEL_API std::string repack(const std::string& from, const std::string& to, bool external_data = false);
+TERCEL_API std::string to_json(const ModelSummary& summary);
 
 }  // namespace tercel

@@ -1,0 +1,16 @@
+# What the command and tercel.tools are made of. A build with neither, as for a phone, leaves these layers out.
+tercel_layer(tools USES api vision)
+tercel_layer(quantize USES tools)
+target_link_libraries(tercel_tools PUBLIC tercel::json)
+target_link_libraries(tercel PRIVATE tercel_tools tercel_quantize)
+# Little here is hot, and the JSON library is large.
+target_compile_options(tercel_tools PRIVATE $<$<CONFIG:Release>:-Os>)
+
+# The page of `tercel view`, with its script and style inside, as a string literal.
+set(page_folder ${PROJECT_SOURCE_DIR}/src/tools/page)
+foreach(part style.css layout.js page.js page.html)
+  file(READ ${page_folder}/${part} ${part})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_folder}/${part})
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/tools/page.inc CONTENT "R\"page(${page.html})page\"\n" @ONLY)
+set_property(SOURCE src/tools/view.cpp PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)

@@ -1,0 +1,15 @@
+// The steps of import_graph() that the tools take too, on graphs that stay in the form of their file.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace tercel {
+
+/// Fails unless the node has as many inputs and outputs as its operator takes.
+void check_arity(Graph& graph, Node& node);
+/// Makes the output of a Constant node a constant, and removes the node.
+void absorb_constant(Graph& graph, Node& node);
+/// Gives each open size of an input a symbol of its own.
+void separate_input_symbols(const Graph& graph);
+
+}  // namespace tercel

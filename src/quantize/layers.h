@@ -1,0 +1,35 @@
+// The three forms of a quantized graph. Layers and ranges are known by the names of edges, which copies
+// share.
+#pragma once
+
+#include <set>
+
+#include "graph/model.h"
+#include "quantize/ranges.h"
+#include "quantize/weights.h"
+#include "tercel/quantize.h"
+
+namespace tercel {
+
+/// The names of the outputs of the layers to quantize.
+using LayerSet = std::set<std::string>;
+using Calibration = std::map<std::string, Statistics>;
+
+/// A node with float32 weights that this mode can quantize.
+bool is_layer(const Node& node, QuantizeMode mode);
+/// Its output or, if a Relu or a Clip alone reads that, the output of that node.
+Edge* result_of(const Node& node);
+
+/// The edges whose ranges quantize_statically() needs.
+std::vector<std::string> calibrated_edges(Graph& graph, const LayerSet& layers);
+void quantize_statically(Graph& graph, const LayerSet& layers, const Calibration& calibration,
+                         const QuantizeOptions& options);
+/// What needs no ranges: tables in every mode, and the other layers in the modes that are not static.
+void quantize_weights(Graph& graph, const LayerSet& layers, const QuantizeOptions& options);
+
+/// The first opset with a scale for each channel.
+inline constexpr int kQuantizedOpset = 13;
+/// Gives the nodes of an older opset, from 7 on, the form of kQuantizedOpset.
+void upgrade_opset(Model& model);
+
+}  // namespace tercel

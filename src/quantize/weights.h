@@ -1,0 +1,33 @@
+// Rounding float32 weights, which may be unaligned.
+#pragma once
+
+#include "core/check.h"
+
+namespace tercel {
+
+struct ByteWeights {
+  /// From -127 to 127 as int8, or 128 more as uint8.
+  Tensor values;
+  /// A vector, or a scalar for the whole tensor.
+  Tensor scales;
+};
+
+/// A scale for each channel along `axis`, which is 0 or 1; or one for all if it is -1. No scale is below its
+/// entry in `least_scales`, if that is given.
+ByteWeights to_bytes(const Tensor& weights, int axis, DType dtype = DType::Int8,
+                     std::span<const float> least_scales = {});
+
+/// What rounding has taken, on average, from each output channel of a convolution whose input channels have
+/// these `means`. `rounded` is int8, with its scales along axis 0.
+std::vector<float> lost_means(const Tensor& weights, const ByteWeights& rounded,
+                              std::span<const float> means);
+
+/// The operands of MatMulNBits.
+struct NibbleWeights {
+  Tensor values, scales, zero_points;
+};
+
+/// `weights` is [K, N], and a block runs along K.
+NibbleWeights to_nibbles(const Tensor& weights, int64_t block);
+
+}  // namespace tercel

@@ -1,0 +1,46 @@
+// Working on a model in the form that its file has: nothing is expanded, and operators may be unknown.
+#pragma once
+
+#include "format/onnx_reader.h"
+#include "tercel/inspect.h"
+#include "tercel/optimize.h"
+
+namespace tercel {
+
+/// "Conv", "com.microsoft.Gelu"
+std::string operator_name(const Node& node);
+/// The version of ai.onnx, or 0.
+int standard_opset(const Model& model);
+/// All of ModelSummary but the cost.
+ModelSummary summarize(Model& model);
+
+/// Makes constants of the inputs that have a default.
+void freeze_defaults(Graph& graph);
+/// Replaces each call of a model-local function by its body, and drops the functions.
+void inline_all_functions(Model& model);
+
+/// Gives every node an operator, makes Constant nodes constants and infers types, so that passes can run. A
+/// node at fault is reported, and is from then on like one that Tercel does not know: it is never rewritten.
+void annotate(Graph& graph, const FaultSink& faults);
+
+/// A model that is read, changed and saved.
+class EditedModel {
+ public:
+  explicit EditedModel(const std::string& path);
+
+  Model model;
+
+  /// Fixes the sizes that are given, in the inputs and the outputs.
+  void fix(const InputSizes& sizes);
+  /// Inlines functions and annotates the graph; fails at the first fault.
+  void prepare();
+  SaveReport save(const std::string& path, bool external_data);
+
+ private:
+  ModelSummary before_;
+  bool is_prepared_ = false;
+  /// As declared. Inference gives each open size a symbol of its own.
+  std::vector<Type> input_types_;
+};
+
+}  // namespace tercel

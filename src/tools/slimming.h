@@ -1,0 +1,15 @@
+// Rewrites whose results are standard ONNX. They take a graph that annotate() has prepared.
+#pragma once
+
+#include "graph/model.h"
+
+namespace tercel {
+
+/// Leaves as few nodes as it can, all of the graph's own `opset`.
+void slim(Graph& graph, int opset);
+/// Stores each constant once.
+void merge_equal_constants(Graph& graph);
+/// See OptimizeOptions::float16. Subgraphs stay as they are.
+void convert_to_float16(Graph& graph);
+
+}  // namespace tercel
