@@ -92,7 +92,7 @@ class Net:
         return (*rows, depth), (depth, self.pick(1, 15, 48, 70, 200)), {}
 
     def compare(self, outputs, kernels, tmp_path, steps=0, rtol=0.0, atol=0.0):
-        """`kernels` is every step that may run, but for views, by its first word or as "int8", which must run once."""
+        """`kernels` may run, beside views. Each is the first word of a name, or "int8", which runs once."""
         declared = {name: (array.dtype, list(array.shape)) for name, array in self.feeds.items()}
         if self.pick(False, True):
             for dtype, shape in declared.values():
