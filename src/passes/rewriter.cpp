@@ -13,7 +13,9 @@ constexpr size_t kMostUsersSearched = 64;
 void inherit_origins(Node& heir, Node& node) {
   if (node.origins.size() > heir.origins.size()) std::swap(node.origins, heir.origins);
   std::move(node.origins.begin(), node.origins.end(), std::back_inserter(heir.origins));
-  if (!node.name.empty() && node.name != heir.name) heir.origins.push_back(node.name);
+  // The parts of an expansion share one name.
+  if (!node.name.empty() && (heir.origins.empty() || heir.origins.back() != node.name))
+    heir.origins.push_back(node.name);
 }
 
 /// Takes the nodes that only `unused` needed out of the rules' sight, and frees such constants. The nodes

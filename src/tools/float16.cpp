@@ -60,8 +60,12 @@ class Converter {
         !node.subgraphs().empty() || !is_float32(node.output()) ||
         is_one_of(node, {"DequantizeLinear", "CastLike"}))
       return false;
-    // The result must take its type from an input that can change with it.
+    // The results must take their type from an input that can change with it.
     const Schema::Parameter& result = schema->outputs[0];
+    for (int i = 1; i < node.output_count(); ++i) {
+      const Schema::Parameter* other = Schema::at(schema->outputs, i);
+      if (is_float32(node.output(i)) && (!other || other->variable != result.variable)) return false;
+    }
     return result.variable != '_' && result.allows(Type::tensor(DType::Float16)) &&
            std::any_of(schema->inputs.begin(), schema->inputs.end(),
                        [&](const auto& input) { return input.variable == result.variable; });

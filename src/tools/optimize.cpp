@@ -25,8 +25,8 @@ SaveReport optimize_model(const std::string& from, const std::string& to, const 
   if (options.simplify || options.float16) edited.prepare();
   if (options.simplify) slim(model.graph, opset);
   if (options.float16) {
-    TERCEL_CHECK(opset >= 7, ErrorCode::Unsupported, "float16 needs opset 7 or later, but the model has {}",
-                 opset);
+    TERCEL_CHECK(opset == 0 || opset >= 7, ErrorCode::Unsupported,
+                 "float16 needs opset 7 or later, but the model has {}", opset);
     convert_to_float16(model.graph);
   }
   stage("writing", 2);

@@ -27,6 +27,9 @@ std::optional<Number> parse(std::string text, bool decimal_comma) {
   for (char& letter : text)
     letter = !decimal_comma ? letter : letter == ',' ? '.' : letter == '.' ? ',' : letter;
   if (folded(text) == "true" || folded(text) == "false") return folded(text) == "true";
+  if (const size_t point = text.find_last_not_of('0');
+      std::is_integral_v<Number> && point != std::string::npos && text[point] == '.')
+    text.erase(point);  // "2.0" is whole.
   Number value{};
   const char* end = text.data() + text.size();
   const auto [last, error] =
@@ -82,6 +85,9 @@ class Sheet {
       data_.erase(data_.begin());
     }
     TERCEL_CHECK(!data_.empty(), "the table has a heading, but no rows");
+    const Row& last = rows_[data_.back()];
+    if (folded(*std::find_if_not(last.begin(), last.end(), is_blank)).starts_with("total"))
+      notes_.push_back(format("row {} looks like a total, but is fed as the others are", data_.back() + 1));
   }
 
   int64_t row_count() const { return std::ssize(data_); }
@@ -93,6 +99,10 @@ class Sheet {
         names.empty() && (inputs.size() > 1 || (width_of(inputs[0]) == 1 && columns_.size() > 1));
     for (size_t i = 0; by_name && i < inputs.size(); ++i) names.push_back(inputs[i].name);
     std::vector<size_t> chosen = names.empty() ? columns_ : std::vector<size_t>();
+    if (names.empty() && !heading_.empty() && chosen.size() > 1)
+      notes_.emplace_back(
+          "the model does not name its columns, so they are fed in the file's order; --columns gives "
+          "another");
     for (const std::string& name : names) chosen.push_back(column_called(name));
     std::vector<std::vector<size_t>> shares;
     int64_t used = 0;

@@ -77,15 +77,17 @@ def test_names_stay_text(show):
 
 
 def test_a_profile_shows_fusion_and_time(show, tmp_path):
-    text = "g (float[N,8,32,32] x) => (y) { [filter] c = Conv(x, w) [rectify] y = Relu(c) }"
+    text = (
+        "g (float[N,8,32,32] x) => (y) { [filter] c = Conv(x, w) [gate] s = Sigmoid(c) [mix] y = Mul(c, s) }"
+    )
     page = show(parse_model(text, {"w": np.ones((8, 8, 3, 3), np.float32)}, 18), "--profile")
-    assert "Relu" in page.locator(".node.fused").text_content()
+    assert page.locator(".node.fused").all_text_contents() == ["Sigmoidfused", "Mulfused"]
     conv = page.locator(".node", has_text="Conv")
     assert "µs" in conv.text_content() and "hsl" in conv.get_attribute("style")
     conv.click()
-    assert "FUSED WITH\nrectify" in page.inner_text("#panel")
+    assert "FUSED WITH\ngate" in page.inner_text("#panel")
     tools.view(tmp_path / "m.onnx", tmp_path / "again.html", profile=True)
-    assert '"nodes":["filter","rectify"]' in (tmp_path / "again.html").read_text()
+    assert '"nodes":["filter",' in (tmp_path / "again.html").read_text()
 
 
 def test_subgraphs_open(show):

@@ -116,7 +116,7 @@ def test_text_stays_text(tmp_path):
         opset={"": 11, "ai.onnx.ml": 1},
     )
     texts = {"=1+1": "'=1+1", "@x": "'@x", "007": "'007", "1-2": "'1-2", "12": "12", 'é,"b"': 'é,"b"'}
-    quoted = "".join('-3,"{}"\n'.format(text.replace('"', '""')) for text in texts)
+    quoted = "".join('-3.0,"{}"\n'.format(text.replace('"', '""')) for text in texts)
     on_table(tmp_path, f"Age,Name\n{quoted}".encode(), "-o", tmp_path / "out.csv", model=model)
     with open(tmp_path / "out.csv", encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file)) == [["same", "odds[old]"], *([text, "-3"] for text in texts.values())]
