@@ -24,6 +24,7 @@ void widen_float16(Graph& graph);
 bool recognise_layer_norm(Rewriter& rewriter, Node& node);
 bool recognise_group_norm(Rewriter& rewriter, Node& node);
 bool recognise_attention(Rewriter& rewriter, Node& node);
+bool merge_rearrangements(Rewriter& rewriter, Node& node);
 bool fold_padding(Rewriter& rewriter, Node& node);
 bool fold_into_weights(Rewriter& rewriter, Node& node);
 /// A Conv of the four pixel phases of a picture, side by side, is a Conv of the picture with twice the
