@@ -16,8 +16,9 @@ BlendAxis merged(const BlendAxis& outer, const BlendAxis& inner) {
     for (int64_t j = 0; j < inner.size(); ++j, both.close()) {
       for (int64_t a = outer.starts[i]; a < outer.starts[i + 1]; ++a) {
         for (int64_t b = inner.starts[j]; b < inner.starts[j + 1]; ++b) {
-          both.terms.push_back(
-              {outer.terms[a].offset + inner.terms[b].offset, outer.terms[a].weight * inner.terms[b].weight});
+          both.terms.push_back({outer.terms[a].offset + inner.terms[b].offset,
+                                outer.terms[a].weight * inner.terms[b].weight,
+                                outer.terms[a].tap + inner.terms[b].tap});
         }
       }
     }
@@ -38,7 +39,7 @@ Blend::Blend(std::vector<BlendAxis> axes, int64_t channels)
   for (size_t i = 1; i + 1 < axes.size(); ++i) down_ = merged(down_, axes[i]);
 }
 
-void Blend::run(const float* input, const float* bias, const Finish& finish) const {
+void Blend::run(const float* input, const Finish& finish, const float* bias, const float* filters) const {
   const int64_t width = across_.size();
   const int64_t piece = std::min(width, ceil_div(kPieceFloats, channels_));
   const int64_t pieces = ceil_div(width, piece);
@@ -56,6 +57,7 @@ void Blend::run(const float* input, const float* bias, const Finish& finish) con
                                          count,
                                          channels_,
                                          bias,
+                                         filters,
                                          {finish.output.at(line * width + first), finish.output.pitch}});
           finish_in_place(finish, line * width + first, count, channels_);
         }

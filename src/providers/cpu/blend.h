@@ -25,8 +25,9 @@ class Blend {
   /// `axes` are all but the channels, outermost first.
   Blend(std::vector<BlendAxis> axes, int64_t channels);
 
-  /// `bias` may be null.
-  void run(const float* input, const float* bias, const Finish& finish) const;
+  /// See BlendLine for `bias` and `filters`.
+  void run(const float* input, const Finish& finish, const float* bias = nullptr,
+           const float* filters = nullptr) const;
 
  private:
   /// All axes but the last, as one.

@@ -27,16 +27,17 @@ struct Instruction {
 /// The node as an instruction on its inputs 0 and 1.
 std::optional<Instruction> instruction_of(const Node& node) {
   constexpr std::pair<std::string_view, Operation> kOperations[] = {
-      {"Neg", Operation::Negate},   {"Abs", Operation::Abs},
-      {"Sqrt", Operation::Sqrt},    {"Exp", Operation::Exp},
-      {"Erf", Operation::Erf},      {"Add", Operation::Add},
-      {"Sum", Operation::Add},      {"Sub", Operation::Subtract},
-      {"Mul", Operation::Multiply}, {"Div", Operation::Divide},
-      {"Min", Operation::Min},      {"Max", Operation::Max},
-      {"PRelu", Operation::PRelu},  {"Reciprocal", Operation::Reciprocal},
-      {"Log", Operation::Log},      {"Sin", Operation::Sin},
-      {"Cos", Operation::Cos},      {"Softplus", Operation::Softplus},
-      {"Mish", Operation::Mish}};
+      {"Neg", Operation::Negate},        {"Abs", Operation::Abs},
+      {"Sqrt", Operation::Sqrt},         {"Exp", Operation::Exp},
+      {"Erf", Operation::Erf},           {"Add", Operation::Add},
+      {"Sum", Operation::Add},           {"Sub", Operation::Subtract},
+      {"Mul", Operation::Multiply},      {"Div", Operation::Divide},
+      {"Min", Operation::Min},           {"Max", Operation::Max},
+      {"PRelu", Operation::PRelu},       {"Reciprocal", Operation::Reciprocal},
+      {"Round", Operation::Round},       {"Floor", Operation::Floor},
+      {"Ceil", Operation::Ceil},         {"Log", Operation::Log},
+      {"Sin", Operation::Sin},           {"Cos", Operation::Cos},
+      {"Softplus", Operation::Softplus}, {"Mish", Operation::Mish}};
   if (!is_float32(node.input(0)) || !node.output() || kernel_of(node) || node.op->context)
     return std::nullopt;
   if (const auto activation = activation_of(node)) return Instruction{Operation::Activate, *activation};

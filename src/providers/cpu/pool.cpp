@@ -75,13 +75,15 @@ struct Pooling {
               {taps.size(), is_flat ? across.input * channels : channels}, 1, line + x * channels);
     }
     T* to = output.data<T>() + index * across.output * output_pitch + first_channel;
-    for (int64_t x = 0; x < across.output; ++x, to += output_pitch) {
+    for (int64_t x = 0, count = 1; x < across.output; x += count, to += count * output_pitch) {
       const int64_t start = across.source(x, 0);
-      const WindowAxis::Range along = start >= 0 && start + across.extent() <= across.input
-                                          ? WindowAxis::Range{0, across.kernel}
-                                          : across.taps_inside(x);
+      const int64_t room = across.input - start - across.extent();
+      const bool is_whole = start >= 0 && room >= 0;
+      const WindowAxis::Range along = is_whole ? WindowAxis::Range{0, across.kernel} : across.taps_inside(x);
+      // At stride 1, all the whole windows are one long row.
+      count = is_whole && across.stride == 1 && output_pitch == channels ? room + 1 : 1;
       combine(Pitched<const T>{line + across.source(x, along.begin) * channels, across.dilation * channels},
-              {along.size(), channels}, factors.empty() ? 1 : factors[y * across.output + x], to);
+              {along.size(), count * channels}, factors.empty() ? 1 : factors[y * across.output + x], to);
     }
   }
 };

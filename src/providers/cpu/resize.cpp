@@ -56,7 +56,7 @@ class Resize final : public Kernel {
     }
     return [&input, &output, pitch = *row_pitch(output, channels_last(input.rank())),
             blend = Blend(std::move(tables), input.dim(1))] {
-      blend.run(input.data<float>(), nullptr, {{output.data<float>(), pitch}});
+      blend.run(input.data<float>(), {{output.data<float>(), pitch}});
     };
   }
 

@@ -30,6 +30,8 @@ def test_transposed(seed):
     rng = net.rng
     rank, groups = pick(rng, 1, 2, 2, 3), pick(rng, 1, 1, 3)
     channels, filters = pick(rng, 1, 7, 40), pick(rng, 4, 19, 70) if groups > 1 or seed % 4 else 1
+    if seed % 7 == 0:
+        groups, channels, filters = pick(rng, 3, 16, 110), 1, 1
     strides = sizes(rng, rank, 1, 4)
     x = floats(rng, pick(rng, 1, 2), groups * channels, *sizes(rng, rank, 3, [90, 12, 4][rank - 1]))
     if seed % 5 == 0:
@@ -158,3 +160,32 @@ def test_weights_that_come_at_run_time(seed):
     weights = net.image(filters_of(rng, groups * filters, channels, *sizes(rng, rank, 1, 3)))
     bias = pick(rng, None, net.input(floats(rng, groups * filters)))
     net.check(net("Conv", x, weights, bias, group=groups, **window_of(rng, rank)), kernel="two inputs")
+
+
+@pytest.mark.parametrize("taps", [4, 6, 8, 9, 11, 13, 31])
+def test_long_depthwise_kernels(taps):
+    net = Net(taps)
+    x, weights = floats(net.rng, 1, 21, 5, 59), filters_of(net.rng, 21, 1, 2, taps)
+    net.check(convolve(net, x, weights, group=21, pads=sizes(net.rng, 4, 0, taps)), kernel="depthwise")
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "strides", "dilations"),
+    [
+        ([13, 24], [5, 5], [1, 1], [1, 1]),
+        ([13, 32], [3, 3], [1, 1], [2, 2]),
+        ([21, 28], [3, 3], [2, 1], [1, 1]),
+        ([32, 19], [7, 2], [1, 2], [1, 3]),
+        ([4, 5, 16], [3, 3, 3], [1, 1, 1], [1, 1, 1]),
+        ([4, 16, 9], [2, 5, 2], [1, 1, 2], [1, 1, 1]),
+    ],
+)
+@pytest.mark.parametrize("is_spoilt", [False, True])
+def test_winograd_along_one_of_several_axes(size, kernel, strides, dilations, is_spoilt):
+    net = Net([*size, is_spoilt])
+    x, weights = floats(net.rng, 2, 35, *size), filters_of(net.rng, 70, 35, *kernel)
+    if is_spoilt:
+        spoil(net.rng, x)
+    pads = [d * (k - 1) // 2 for d, k in zip(dilations, kernel, strict=True)] * 2
+    y = convolve(net, x, weights, strides=strides, dilations=dilations, pads=pads)
+    net.check(y, kernel="winograd", atol=3e-5)

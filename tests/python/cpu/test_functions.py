@@ -19,6 +19,20 @@ def test_function(op):
     assert_same(run(net.model(y), net.feeds), net.expected(y), rtol=1e-6, atol=1e-36)
 
 
+@pytest.mark.parametrize(("op", "exact"), [("Round", np.rint), ("Floor", np.floor), ("Ceil", np.ceil)])
+def test_rounding(op, exact):
+    net = Net(0)
+    halves = np.concatenate(
+        [np.arange(-9, 9) / 2, 2.0**23 + np.arange(-9, 9) / 2, [-(2.0**22) - 0.5]]
+    ).astype(np.float32)
+    x = np.concatenate(
+        [np.array(EDGES, np.float32), halves, np.nextafter(halves, 0), np.nextafter(halves, np.inf)]
+    )
+    (y,) = run(net.model(net(op, net.input(x))), net.feeds)
+    np.testing.assert_array_equal(y, exact(x))
+    np.testing.assert_array_equal(np.signbit(y), np.signbit(x))
+
+
 @pytest.mark.parametrize("length", [1, 5, 16, 77, 5000])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_log_softmax(length, axis):

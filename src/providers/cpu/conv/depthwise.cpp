@@ -29,7 +29,7 @@ class Sweep {
         line_stride_(input.rank() == 4 ? input.stride(2) : 0),
         pitch_(input.stride(-1)),
         // Whichever wastes less of the last strip.
-        strip_(round_up(across_.output, 7) < round_up(across_.output, 8) ? 7 : 8) {
+        strip_(across_.kernel <= 7 && round_up(across_.output, 7) < round_up(across_.output, 8) ? 7 : 8) {
     constexpr int64_t kCachedFloats = 8000;
     const int64_t floats = kCachedFloats / ((down_.kernel + down_.stride) * across_.stride + 1);
     const int64_t slices = ceil_div(channels_, std::max<int64_t>(floats / strip_, 64));

@@ -1,5 +1,8 @@
-// Convolution along one axis at stride 1 with fewer multiplications: see kernels/line_winograd.h.
+// Convolution with fewer multiplications along one axis, whose stride is 1: see kernels/line_winograd.h. The
+// taps across that axis count as further channels.
 #include "providers/cpu/kernels/line_winograd.h"
+
+#include <numeric>
 
 #include "core/parallel.h"
 #include "providers/cpu/conv/conv.h"
@@ -32,14 +35,15 @@ class LineWinogradConv final : public Kernel {
  public:
   LineWinogradConv(const Lowering& lowering, const ConvLayer& layer, int axis, PackedMatrix direct)
       : axis_(axis),
-        segments_(layer.taps()),
+        segments_(layer.weights.dim(2 + axis)),
+        across_(layer.taps() / layer.weights.dim(2 + axis)),
         direct_(std::move(direct)),
         bias_(layer.affine.bias),
         epilogue_(layer.epilogue),
         label_(format("Conv {} winograd", layer.describe_window())) {
     const int64_t channels = layer.weights.dim(1);
     bias_.resize(direct_.vectors * direct_.lanes);
-    points_.assign(segments_.points, PackedMatrix(segments_.count * channels, direct_.columns));
+    points_.assign(segments_.points, PackedMatrix(segments_.count * across_ * channels, direct_.columns));
     for (PackedMatrix& matrix : points_) {
       const Tensor memory = lowering.memory.allocate(DType::UInt8, {matrix.bytes()});
       matrix.data = static_cast<std::byte*>(memory.raw());
@@ -50,12 +54,16 @@ class LineWinogradConv final : public Kernel {
       const Panel panel = direct_.panel(task / segments_.points);
       const int64_t size = channels * panel.vectors * direct_.lanes;
       auto* sums = reinterpret_cast<float*>(points_[point].panel(task / segments_.points).data);
-      std::fill_n(sums, segments_.count * size, 0.0F);
+      std::fill_n(sums, segments_.count * across_ * size, 0.0F);
+      const int64_t length = layer.weights.dim(2 + axis);
+      const int64_t inner = element_count(layer.weights.shape(), 3 + axis, layer.weights.rank());
       for (int64_t tap = 0; tap < layer.taps(); ++tap) {
-        const int64_t segment = std::min(tap / kLineTile, segments_.count - 1);
-        const float factor = segments_.transforms.weights[point][tap - segment * kLineTile];
+        const int64_t along = tap / inner % length;
+        const int64_t segment = std::min(along / kLineTile, segments_.count - 1);
+        const float factor = segments_.transforms.weights[point][along - segment * kLineTile];
         const float* from = reinterpret_cast<const float*>(panel.data) + tap * size;
-        for (int64_t i = 0; i < size; ++i) sums[segment * size + i] += factor * from[i];
+        float* to = sums + (segment * across_ + tap / inner / length * inner + tap % inner) * size;
+        for (int64_t i = 0; i < size; ++i) to[i] += factor * from[i];
       }
     });
   }
@@ -72,7 +80,9 @@ class LineWinogradConv final : public Kernel {
   /// Outputs that lie one dilation apart, and so are a plain convolution of inputs that do too.
   struct Run {
     int64_t first_tile;
-    /// Of the line's first input in this phase; the run's first tap is `first` steps from there.
+    /// Where its entries in `lines_` start.
+    int64_t line;
+    /// From the start of an input line to this phase; the run's first tap is `first` steps from there.
     int64_t offset, first, inputs;
     int64_t row, outputs;
   };
@@ -82,28 +92,26 @@ class LineWinogradConv final : public Kernel {
     Job(const LineWinogradConv& conv, const Tensor& input, const Window& window)
         : conv_(conv), input_(input), source_(input, window, input.dim(1)) {
       const WindowAxis& along = window[conv.axis_];
-      const int other = 1 - conv.axis_;
-      const int64_t lines = window.size() == 2 ? window[other].output : 1;
-      const int64_t row_step = conv.axis_ == 0 ? lines : 1;
-      const int64_t dilation = along.dilation;
-      input_step_ = dilation * input.stride(2 + conv.axis_);
-      output_step_ = dilation * row_step;
-      for (int64_t line = 0; line < input.dim(0) * lines; ++line) {
-        const int64_t offset =
-            line / lines * input.stride(0) + (lines > 1 ? line % lines * input.stride(2 + other) : 0);
-        const int64_t row =
-            line / lines * source_.count() + line % lines * (conv.axis_ == 0 ? 1 : along.output);
-        // All phases of one stretch come together, so that a thread keeps to its own rows.
-        for (int64_t start = 0; start < along.output; start += kBlockTiles * kLineTile * dilation) {
-          for (int64_t x = start; x < std::min(start + dilation, along.output); ++x) {
-            const int64_t phase = (along.source(x, 0) % dilation + dilation) % dilation;
-            runs_.push_back({tiles_, offset + phase * input.stride(2 + conv.axis_),
-                             (along.source(x, 0) - phase) / dilation, ceil_div(along.input - phase, dilation),
-                             row + x * row_step,
-                             std::min(kBlockTiles * kLineTile, ceil_div(along.output - x, dilation))});
-            tiles_ += ceil_div(runs_.back().outputs, kLineTile);
+      Shape sizes = sizes_of(window, &WindowAxis::output);
+      const Shape row_strides = dense_strides(sizes);
+      input_step_ = along.dilation * input.stride(2 + conv.axis_);
+      output_step_ = along.dilation * row_strides[conv.axis_];
+      Shape kernel = sizes_of(window, &WindowAxis::kernel);
+      sizes[conv.axis_] = kernel[conv.axis_] = 1;
+      Shape position(window.size()), tap(window.size());
+      for (int64_t image = 0; image < input.dim(0); image += !next_index(position, sizes)) {
+        add_runs(along, std::inner_product(position.begin(), position.end(), row_strides.begin(),
+                                           image * source_.count()));
+        do {
+          std::optional<int64_t>& offset = lines_.emplace_back(image * input.stride(0));
+          for (int i = 0; i < std::ssize(window) && offset; ++i) {
+            if (i == conv.axis_) continue;
+            const int64_t source = window[i].source(position[i], tap[i]);
+            offset = source >= 0 && source < window[i].input
+                         ? std::optional(*offset + source * input.stride(2 + i))
+                         : std::nullopt;
           }
-        }
+        } while (next_index(tap, kernel));
       }
       // With few tiles, each thread reads only its own share of the weights.
       const int64_t threads = thread_count();
@@ -125,6 +133,21 @@ class LineWinogradConv final : public Kernel {
     }
 
    private:
+    /// All phases of one stretch come together, so that a thread keeps to its own rows.
+    void add_runs(const WindowAxis& along, int64_t row) {
+      const int64_t gap = along.dilation;
+      for (int64_t start = 0; start < along.output; start += kBlockTiles * kLineTile * gap) {
+        for (int64_t x = start; x < std::min(start + gap, along.output); ++x) {
+          const int64_t phase = (along.source(x, 0) % gap + gap) % gap;
+          runs_.push_back({tiles_, std::ssize(lines_), phase * (input_step_ / gap),
+                           (along.source(x, 0) - phase) / gap, ceil_div(along.input - phase, gap),
+                           row + x * (output_step_ / gap),
+                           std::min(kBlockTiles * kLineTile, ceil_div(along.output - x, gap))});
+          tiles_ += ceil_div(runs_.back().outputs, kLineTile);
+        }
+      }
+    }
+
     /// Calls visit() with the part of each run that has tiles in [begin, end), and their number.
     template <class Visit>
     void for_runs(int64_t begin, int64_t end, const Visit& visit) const {
@@ -145,13 +168,12 @@ class LineWinogradConv final : public Kernel {
       const Segments& segments = conv_.segments_;
       const PackedMatrix& matrix = conv_.points_[0];
       const int64_t channels = input_.dim(1);
+      const int64_t width = conv_.across_ * channels;
       int64_t slots = 0;
       for_runs(begin, end, [&](const Run&, int64_t tiles) { slots += tiles + segments.count - 1; });
       // An odd number of cache lines keeps the points of a tile in different sets.
-      const auto odd_lines = [](int64_t floats) {
-        return ((ceil_div(floats, kLineFloats) + 1) | 1) * kLineFloats;
-      };
-      const int64_t input_stride = odd_lines(slots * channels);
+      const auto odd_lines = [](int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; };
+      const int64_t input_stride = odd_lines(slots * width);
       const int64_t sum_stride = odd_lines((end - begin) * matrix.tiles->widest * matrix.lanes);
       auto* inputs = static_cast<float*>(
           thread_scratch(segments.points * (input_stride + sum_stride) * sizeof(float), kCallerScratch));
@@ -159,13 +181,15 @@ class LineWinogradConv final : public Kernel {
 
       const std::byte* pointers[kBlockTiles];
       for_runs(begin, end, [&](const Run& run, int64_t tiles) {
-        if (!is_transformed) {
-          segments.transforms.input(
-              {input_.data<float>() + run.offset, input_step_, run.first, run.inputs, channels},
-              tiles + segments.count - 1, {inputs, channels, input_stride, segments.has_infinity});
+        for (int64_t i = 0; i < conv_.across_ && !is_transformed; ++i) {
+          const std::optional<int64_t>& line = lines_[run.line + i];
+          segments.transforms.input({input_.data<float>() + line.value_or(0) + run.offset, input_step_,
+                                     run.first, line ? run.inputs : 0, channels},
+                                    tiles + segments.count - 1,
+                                    {inputs + i * channels, width, input_stride, segments.has_infinity});
         }
-        point_at_rows(inputs, channels, tiles, pointers + run.first_tile);
-        inputs += (tiles + segments.count - 1) * channels;
+        point_at_rows(inputs, width, tiles, pointers + run.first_tile);
+        inputs += (tiles + segments.count - 1) * width;
       });
       for (int64_t index = first_panel; index < first_panel + panels; ++index) {
         sum_panels({pointers, end - begin, contiguous(matrix.depth)}, input_stride, conv_.points_, index,
@@ -207,6 +231,8 @@ class LineWinogradConv final : public Kernel {
     const Tensor& input_;
     ConvRows source_;
     int64_t input_step_, output_step_;
+    /// For each output line and each tap across it, where the input line starts, unless it is padding.
+    std::vector<std::optional<int64_t>> lines_;
     std::vector<Run> runs_;
     int64_t tiles_ = 0;
     int64_t blocks_;
@@ -216,6 +242,8 @@ class LineWinogradConv final : public Kernel {
   /// Among the spatial axes.
   int axis_;
   Segments segments_;
+  /// The taps along the other axes.
+  int64_t across_;
   PackedMatrix direct_;
   std::vector<PackedMatrix> points_;
   std::vector<float> bias_;
@@ -225,10 +253,11 @@ class LineWinogradConv final : public Kernel {
 
 /// Whether the products that are saved outweigh the transforms, and the reading of more weights.
 bool pays(const ConvLayer& layer, int axis, bool fast_precision) {
-  const int64_t channels = layer.weights.dim(1);
+  const int64_t taps = layer.weights.dim(2 + axis);
+  const int64_t channels = layer.weights.dim(1) * layer.taps() / taps;
   const int64_t filters = layer.weights.dim(0);
   // Where the length is not known, assume that the wider a layer is, the shorter.
-  int64_t length = 65536 / std::max(channels, filters) + 1;
+  int64_t length = 65536 / std::max(layer.weights.dim(1), filters) + 1;
   double lines = 1;
   const Type& type = layer.node.output()->type;
   for (int i = 0; i < type.rank(); ++i) {
@@ -241,29 +270,31 @@ bool pays(const ConvLayer& layer, int axis, bool fast_precision) {
   }
   // In cycles of one core.
   const auto lanes = static_cast<double>(kernels<DotKernels>().lanes);
-  const auto cycles = [&](double rows, int64_t taps, double speed) {
+  const auto cycles = [&](double rows, int64_t products, double speed) {
     constexpr double kWeightsPerCycle = 1;
-    return static_cast<double>(taps * channels * filters) *
+    return static_cast<double>(products * channels * filters) *
            std::max(rows / lanes / 2 / speed, 1 / kWeightsPerCycle);
   };
-  const Segments segments(layer.taps());
+  const Segments segments(taps);
   const int64_t phases = std::clamp<int64_t>(length, 1, layer.window.dilations[axis]);
   const double tiles = lines * static_cast<double>(phases * ceil_div(ceil_div(length, phases), kLineTile));
   const double transforms = tiles * 2 * static_cast<double>(segments.points * (channels + filters)) / lanes;
-  const double speed = speed_of(best_arithmetic(layer.taps() * channels, filters, fast_precision));
+  const double speed = speed_of(best_arithmetic(taps * channels, filters, fast_precision));
   return transforms + cycles(tiles, segments.points * segments.count, 1) <
-         0.9 * cycles(lines * static_cast<double>(length), layer.taps(), speed);
+         0.9 * cycles(lines * static_cast<double>(length), taps, speed);
 }
 
 }  // namespace
 
 std::shared_ptr<const Kernel> make_line_winograd_conv(const Lowering& lowering, const ConvLayer& layer) {
   constexpr int64_t kFewestChannels = 16;
-  const int rank = layer.weights.rank() - 2;
   const WindowAttributes& window = layer.window;
-  const int axis = layer.weights.dim(2) > 1 ? 0 : 1;
-  if (layer.groups != 1 || rank > 2 || layer.taps() < 3 || layer.weights.dim(2 + axis) != layer.taps() ||
-      window.strides != Shape(rank, 1) || (rank == 2 && window.pads[1 - axis] + window.pads[3 - axis] > 0) ||
+  int axis = layer.weights.rank() - 3;
+  while (axis >= 0 && (layer.weights.dim(2 + axis) < 3 || window.strides[axis] != 1)) --axis;
+  // The square transforms have had their chance at a plain 3x3.
+  const bool is_plain_square = layer.taps() == 9 && layer.weights.dim(2) == 3 &&
+                               window.strides == Shape{1, 1} && window.dilations == Shape{1, 1};
+  if (axis < 0 || layer.groups != 1 || is_plain_square ||
       std::min(layer.weights.dim(0), layer.weights.dim(1)) < kFewestChannels ||
       !pays(layer, axis, lowering.options.fast_precision)) {
     return nullptr;

@@ -1,6 +1,8 @@
 // One product gives what each input pixel adds to a whole patch of outputs, and each output pixel then sums
 // the parts of the patches that cover it. That serves ConvTranspose, and a Conv with too few filters to fill
 // a vector.
+#include <numeric>
+
 #include "providers/cpu/blend.h"
 #include "providers/cpu/conv/conv.h"
 #include "providers/cpu/product.h"
@@ -8,6 +10,79 @@
 
 namespace tercel::cpu {
 namespace {
+
+/// For each output along an axis, the inputs that it takes and their taps. A tap counts `tap_step` in a
+/// filter, and `patch_step` floats in an input's patch.
+BlendAxis terms_of(const WindowAxis& axis, bool is_transposed, int64_t pixel_stride, int64_t tap_step,
+                   int64_t patch_step) {
+  const auto for_terms = [&](const auto& visit) {
+    for (int64_t position = 0; position < (is_transposed ? axis.input : axis.output); ++position) {
+      for (int64_t k = 0; k < axis.kernel; ++k) {
+        const int64_t other = axis.source(position, k);
+        if (other < 0 || other >= (is_transposed ? axis.output : axis.input)) continue;
+        visit(is_transposed ? other : position,
+              Term{(is_transposed ? position : other) * pixel_stride + k * tap_step * patch_step, 1,
+                   static_cast<int32_t>(k * tap_step)});
+      }
+    }
+  };
+  // A counting sort, in which each start moves up to its place as the terms before it arrive.
+  BlendAxis table = {Shape(axis.output + 2)};
+  for_terms([&](int64_t output, Term) { ++table.starts[output + 2]; });
+  std::partial_sum(table.starts.begin(), table.starts.end(), table.starts.begin());
+  table.terms.resize(table.starts.back());
+  for_terms([&](int64_t output, Term term) { table.terms[table.starts[output + 1]++] = term; });
+  table.starts.pop_back();
+  return table;
+}
+
+/// Makes the node's output from pixels that lie `pitch` apart.
+Blend blend_of(const BindContext& context, int64_t pitch, int64_t patch_step, int64_t channels) {
+  const bool is_transposed = context.node.is("ConvTranspose");
+  const Window window = (is_transposed ? conv_transpose_window : conv_window)(
+      context.node.attributes, context.input(0).shape(), context.input(1).shape());
+  std::vector<BlendAxis> axes(window.size() + 1);
+  int64_t tap_step = 1;
+  for (size_t i = window.size(); i-- > 0;) {
+    axes[i + 1] = terms_of(window[i], is_transposed, pitch, tap_step, patch_step);
+    pitch *= window[i].input;
+    tap_step *= window[i].kernel;
+  }
+  axes[0] = BlendAxis::plain(context.input(0).dim(0), pitch);
+  return {std::move(axes), channels};
+}
+
+/// With a filter for each channel there are no patches to make.
+class DepthwiseTranspose final : public Kernel {
+ public:
+  DepthwiseTranspose(const Tensor& weights, ChannelAffine affine, Epilogue epilogue)
+      : filters_(permute(weights.dense().reshaped({weights.dim(0), weights.size() / weights.dim(0)}), {1, 0})
+                     .clone()),
+        affine_(std::move(affine)),
+        epilogue_(epilogue) {
+    for (int64_t i = 0; i < filters_.size() && !affine_.factors.empty(); ++i)
+      filters_.data<float>()[i] *= affine_.factors[i % weights.dim(0)];
+  }
+
+  Work bind(BindContext& context) const override {
+    const Shape shape = output_shape(context.infer());
+    const Shape order = channels_last(static_cast<int>(shape.size()));
+    const BoundEpilogue epilogue = epilogue_.bind(context, shape, order, false);
+    if (element_count(shape) == 0) return {};
+    const Tensor& input = pitched_input(context, 0, order);
+    context.describe("ConvTranspose depthwise");
+    return [this, &input, epilogue, blend = blend_of(context, *row_pitch(input, order), 0, shape[1])] {
+      epilogue.run([&](const Finish& finish) {
+        blend.run(input.data<float>(), finish, affine_.bias_or_null(), filters_.data<float>());
+      });
+    };
+  }
+
+ private:
+  Tensor filters_;
+  ChannelAffine affine_;
+  Epilogue epilogue_;
+};
 
 class PatchConv final : public Kernel {
  public:
@@ -35,26 +110,13 @@ class PatchConv final : public Kernel {
     const BoundEpilogue epilogue = epilogue_.bind(context, shape, order, false);
     if (element_count(shape) == 0) return {};
     const Tensor& input = pitched_input(context, 0, order);
-    const bool is_transposed = context.node.is("ConvTranspose");
-    const Window window = (is_transposed ? conv_transpose_window : conv_window)(
-        context.node.attributes, input.shape(), context.input(1).shape());
     const int64_t groups = std::ssize(groups_);
     const int64_t pixels = input.size() / input.dim(1);
     const Tensor& patches = context.scratch(DType::Float32, {pixels, groups, groups_[0].columns});
-
-    std::vector<BlendAxis> axes(window.size() + 1);
-    int64_t pixel_stride = patches.stride(0);
-    int64_t tap_stride = filters_;
-    for (size_t i = window.size(); i-- > 0;) {
-      axes[i + 1] = (is_transposed ? covering : reached)(window[i], pixel_stride, tap_stride);
-      pixel_stride *= window[i].input;
-      tap_stride *= window[i].kernel;
-    }
-    axes[0] = BlendAxis::plain(shape[0], pixel_stride);
-    context.describe(is_transposed ? "ConvTranspose" : "Conv by patches",
+    context.describe(context.node.is("ConvTranspose") ? "ConvTranspose" : "Conv by patches",
                      2.0 * static_cast<double>(patches.size()) * static_cast<double>(groups_[0].depth));
     return [=, this, &input, &patches, pitch = *row_pitch(input, order),
-            blend = Blend(std::move(axes), filters_)] {
+            blend = blend_of(context, patches.stride(0), filters_, filters_)] {
       const PackedMatrix& first = groups_[0];
       if (pixels > 0) {
         Product(groups, pixels, first)
@@ -68,48 +130,14 @@ class PatchConv final : public Kernel {
       }
       epilogue.run([&](const Finish& finish) {
         for (int64_t group = 0; group < groups; ++group) {
-          blend.run(patches.data<float>() + group * first.columns,
-                    bias_.empty() ? nullptr : &bias_[group * filters_],
-                    from_column(finish, group * filters_));
+          blend.run(patches.data<float>() + group * first.columns, from_column(finish, group * filters_),
+                    bias_.empty() ? nullptr : &bias_[group * filters_]);
         }
       });
     };
   }
 
  private:
-  /// For each output along an axis, the inputs that its taps reach.
-  static BlendAxis reached(const WindowAxis& axis, int64_t pixel_stride, int64_t tap_stride) {
-    BlendAxis table;
-    table.terms.reserve(axis.output * axis.kernel);
-    for (int64_t output = 0; output < axis.output; ++output, table.close()) {
-      for (int64_t k = 0; k < axis.kernel; ++k) {
-        const int64_t i = axis.source(output, k);
-        if (i >= 0 && i < axis.input) table.terms.push_back({i * pixel_stride + k * tap_stride, 1});
-      }
-    }
-    return table;
-  }
-
-  /// For each output along an axis, the taps of the inputs that reach it.
-  static BlendAxis covering(const WindowAxis& axis, int64_t pixel_stride, int64_t tap_stride) {
-    const auto for_taps = [&](const auto& visit) {
-      for (int64_t i = 0; i < axis.input; ++i) {
-        for (int64_t k = 0; k < axis.kernel; ++k) {
-          const int64_t output = axis.source(i, k);
-          if (output >= 0 && output < axis.output) visit(output, i * pixel_stride + k * tap_stride);
-        }
-      }
-    };
-    // A counting sort, in which each start moves up to its place as the terms before it arrive.
-    BlendAxis table = {Shape(axis.output + 2)};
-    for_taps([&](int64_t output, int64_t) { ++table.starts[output + 2]; });
-    for (size_t i = 1; i < table.starts.size(); ++i) table.starts[i] += table.starts[i - 1];
-    table.terms.resize(table.starts.back());
-    for_taps([&](int64_t output, int64_t offset) { table.terms[table.starts[output + 1]++] = {offset, 1}; });
-    table.starts.pop_back();
-    return table;
-  }
-
   /// In each group.
   int64_t filters_;
   std::vector<float> bias_;
@@ -142,16 +170,22 @@ bool lower_conv_transpose(const Lowering& lowering, Node& node) {
   const Tensor* bias = constant_of(node.input(2));
   const int64_t groups = node.attributes.integer("group", 1);
   if (!weights || weights->rank() < 3 || weights->size() == 0 || groups < 1 ||
-      weights->dim(0) % groups != 0 || (groups > 1 && weights->dim(1) < kFewestFilters)) {
+      weights->dim(0) % groups != 0) {
     return false;
   }
+  const bool is_depthwise = groups > 1 && groups == weights->dim(0) && weights->dim(1) == 1;
+  if (groups > 1 && !is_depthwise && weights->dim(1) < kFewestFilters) return false;
   const int64_t filters = groups * weights->dim(1);
   if (node.input(2) && (!bias || bias->size() != filters)) return false;
   ChannelAffine affine;
   if (bias) affine.bias = to_vector<float>(*bias);
   affine.absorb(lowering, node, 1 - weights->rank(), filters);
-  attach_kernel(node, std::make_shared<PatchConv>(lowering, *weights, groups, std::move(affine),
-                                                  Epilogue::absorb(lowering, node, 3)));
+  const Epilogue epilogue = Epilogue::absorb(lowering, node, 3);
+  if (is_depthwise) {
+    attach_kernel(node, std::make_shared<DepthwiseTranspose>(*weights, std::move(affine), epilogue));
+  } else {
+    attach_kernel(node, std::make_shared<PatchConv>(lowering, *weights, groups, std::move(affine), epilogue));
+  }
   absorb_input(lowering.graph, node, 1);
   return true;
 }

@@ -5,7 +5,7 @@
 namespace tercel::cpu {
 namespace {
 
-template <int kVectors>
+template <bool kFilters, int kVectors>
 TERCEL_INLINE void blend_channels(const BlendLine& line, int64_t x, int64_t first, int64_t count) {
   Floats sums[kVectors];
   TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -15,8 +15,10 @@ TERCEL_INLINE void blend_channels(const BlendLine& line, int64_t x, int64_t firs
     for (int64_t term = line.starts[x]; term < line.starts[x + 1]; ++term) {
       const float* from = line.input + down->offset + line.across[term].offset + first;
       const Floats weight = splat(down->weight * line.across[term].weight);
+      const int64_t filter = (down->tap + line.across[term].tap) * line.channels + first;
       TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[v] = fma(load_some(from + v * kLanes, count), weight, sums[v]);
+        sums[v] = fma(load_some(from + v * kLanes, count),
+                      kFilters ? load_some(line.filters + filter + v * kLanes, count) : weight, sums[v]);
       }
     }
   }
@@ -25,14 +27,33 @@ TERCEL_INLINE void blend_channels(const BlendLine& line, int64_t x, int64_t firs
   }
 }
 
-void blend(const BlendLine& given) {
-  const BlendLine line = given;
+template <bool kFilters>
+void blend_pixels(const BlendLine line) {
   for (int64_t x = 0; x < line.pixels; ++x) {
     int64_t c = 0;
-    for (; c + 4 * kLanes <= line.channels; c += 4 * kLanes) blend_channels<4>(line, x, c, kLanes);
-    for (; c + 2 * kLanes <= line.channels; c += 2 * kLanes) blend_channels<2>(line, x, c, kLanes);
-    for (; c < line.channels; c += kLanes) blend_channels<1>(line, x, c, line.channels - c);
+    for (; c + 4 * kLanes <= line.channels; c += 4 * kLanes) blend_channels<kFilters, 4>(line, x, c, kLanes);
+    for (; c + 2 * kLanes <= line.channels; c += 2 * kLanes) blend_channels<kFilters, 2>(line, x, c, kLanes);
+    for (; c < line.channels; c += kLanes) blend_channels<kFilters, 1>(line, x, c, line.channels - c);
   }
+}
+
+/// A mask or a waveform has one channel, which is no work for a vector.
+void blend_numbers(const BlendLine line) {
+  for (int64_t x = 0; x < line.pixels; ++x) *line.output.at(x) = line.bias ? *line.bias : 0;
+  for (const Term* next = line.down; next != line.down + line.down_count; ++next) {
+    const Term down = *next;
+    const Term* term = line.across + line.starts[0];
+    for (int64_t x = 0; x < line.pixels; ++x) {
+      float sum = 0;
+      _Pragma("GCC unroll 1") for (; term != line.across + line.starts[x + 1]; ++term) sum +=
+          line.input[down.offset + term->offset] * term->weight;
+      *line.output.at(x) += sum * down.weight;
+    }
+  }
+}
+
+void blend(const BlendLine& line) {
+  (line.filters ? blend_pixels<true> : line.channels == 1 ? blend_numbers : blend_pixels<false>)(line);
 }
 
 }  // namespace

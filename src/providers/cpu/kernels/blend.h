@@ -9,6 +9,8 @@ struct Term {
   /// In floats.
   int64_t offset;
   float weight;
+  /// Counts towards a row of BlendLine::filters.
+  int32_t tap = 0;
 };
 
 /// Each pixel sums, over every pair of a term `down` and one of its own terms `across`, what lies at the sum
@@ -23,6 +25,8 @@ struct BlendLine {
   int64_t pixels, channels;
   /// May be null.
   const float* bias;
+  /// If not null, the weights instead: a row of channels for each sum of two taps.
+  const float* filters;
   Pitched<float> output;
 };
 

@@ -5,9 +5,8 @@
 namespace tercel::cpu {
 namespace {
 
-/// Computes `count` pixels from `first`, at most kStrip. With a kKernel and kStride, each input is loaded
-/// once for all the taps that use it; with zeros, any geometry goes. kInside says that no padding is in
-/// reach.
+/// Computes `count` pixels from `first`, at most kStrip. With zeros for kKernel and kStride, any geometry
+/// goes. kInside says that no padding is in reach.
 template <int kKernel, int kStride, int kStrip, bool kInside>
 void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
   const DepthwiseLine line = job;
@@ -23,24 +22,35 @@ void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
     TERCEL_UNROLL for (Floats& sum : sums) sum = load(line.bias + c);
     const float* weights = line.weights + c;
     const float* input = line.input + start * line.input_pitch + c;
-    for (int64_t y = 0; y < line.line_count; ++y, input += line.line_step) {
-      if constexpr (kKernel > 0) {
-        Floats taps[kKernel];
-        TERCEL_UNROLL for (int k = 0; k < kKernel; ++k, weights += line.weight_pitch) taps[k] = load(weights);
-        const float* pixel = input;
-        TERCEL_UNROLL for (int x = 0; x < (kStrip - 1) * kStride + kKernel; ++x, pixel += line.input_pitch) {
-          // Hiding the pointer stops the compiler from keeping an offset for each pixel on the stack.
-          asm("" : "+r"(pixel));
-          if (!is_inside(x)) continue;
-          const Floats value = load(pixel);
-          TERCEL_UNROLL for (int k = 0; k < kKernel; ++k) {
-            if (x >= k && (x - k) % kStride == 0 && (x - k) / kStride < kStrip) {
-              sums[(x - k) / kStride] = fma(value, taps[k], sums[(x - k) / kStride]);
-            }
+    // Adds kTaps taps from tap `first_tap` on, loading each input once for all of them.
+    const auto slide = [&]<int kTaps, int kStep>(int64_t first_tap) __attribute__((always_inline)) {
+      Floats taps[kTaps];
+      TERCEL_UNROLL for (int k = 0; k < kTaps; ++k, weights += line.weight_pitch) taps[k] = load(weights);
+      const float* pixel = input + first_tap * line.input_pitch;
+      TERCEL_UNROLL for (int x = 0; x < (kStrip - 1) * kStep + kTaps; ++x, pixel += line.input_pitch) {
+        // Hiding the pointer stops the compiler from keeping an offset for each pixel on the stack.
+        asm("" : "+r"(pixel));
+        if (!is_inside(first_tap + x)) continue;
+        const Floats value = load(pixel);
+        TERCEL_UNROLL for (int k = 0; k < kTaps; ++k) {
+          if (x >= k && (x - k) % kStep == 0 && (x - k) / kStep < kStrip) {
+            sums[(x - k) / kStep] = fma(value, taps[k], sums[(x - k) / kStep]);
           }
         }
+      }
+      return first_tap + kTaps;
+    };
+    for (int64_t y = 0; y < line.line_count; ++y, input += line.line_step) {
+      if constexpr (kKernel > 0) {
+        slide.template operator()<kKernel, kStride>(0);
       } else {
-        for (int64_t k = 0; k < line.kernel; ++k, weights += line.weight_pitch) {
+        int64_t k = 0;
+        if (line.stride == 1 && line.dilation == 1 && lanes >= kLanes) {
+          // Fives and fours make up any long kernel but one of eleven.
+          while (line.kernel - k >= 5 && (line.kernel - k) % 4 != 0) k = slide.template operator()<5, 1>(k);
+          while (line.kernel - k >= 4) k = slide.template operator()<4, 1>(k);
+        }
+        for (; k < line.kernel; ++k, weights += line.weight_pitch) {
           const Floats tap = load(weights);
           TERCEL_UNROLL for (int i = 0; i < kStrip; ++i) {
             const int64_t x = i * line.stride + k * line.dilation;

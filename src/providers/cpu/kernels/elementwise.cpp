@@ -43,6 +43,9 @@ void apply(Operation operation, Activation activation, BlockOperand a, BlockOper
     case Operation::Erf: return unary([](Floats x) { return erf(x); });
     case Operation::Reciprocal: return unary([](Floats x) { return 1.0F / x; });
     case Operation::Cube: return unary([](Floats x) { return x * x * x; });
+    case Operation::Round: return unary([](Floats x) { return nearest_whole(x); });
+    case Operation::Floor: return unary([](Floats x) { return whole_below(x); });
+    case Operation::Ceil: return unary([](Floats x) { return -whole_below(-x); });
     case Operation::Log: return unary([](Floats x) { return log(x); });
     case Operation::Sin: return unary([](Floats x) { return sine<false>(x); });
     case Operation::Cos: return unary([](Floats x) { return sine<true>(x); });

@@ -48,7 +48,9 @@ TERCEL_INLINE void transform_tile(const InputLine& line, int64_t start, float* t
       const bool inside = kInside || (start + i >= 0 && start + i < line.length);
       d[i] = inside ? load_some(line.data + (start + i) * line.step + c, count) : Floats{};
     }
-    const auto put = [&](int point, Floats value) { store(to + point * points.point_stride + c, value); };
+    const auto put = [&](int point, Floats value) {
+      store_some(to + point * points.point_stride + c, value, count);
+    };
     put(0, apply_product<kPairs>(kPairs, d));
     TERCEL_UNROLL for (int i = 0; i < kPairs; ++i) {
       const Floats even = apply_product<kPairs>(i, d + 2);

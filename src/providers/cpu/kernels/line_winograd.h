@@ -39,7 +39,6 @@ struct LineTransforms {
   int pairs;
   /// What tap k of a segment adds to the weight at each point.
   float weights[kMostLinePoints][kLineTile + 1];
-  /// Writes whole vectors, in order, so up to one beyond the last row.
   void (*input)(const InputLine& line, int64_t tiles, PointRows points);
   /// Returns how many tiles it has finished. It stops at one whose outputs are not finite, or so much smaller
   /// than its points that rounding may have swamped them.

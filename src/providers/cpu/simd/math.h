@@ -32,6 +32,17 @@ TERCEL_INLINE Floats with_sign_of(Floats magnitude, Floats x) {
 /// Adding this to a small float leaves the nearest integer in the low bits.
 constexpr float kRounder = 0x1.8p23F;
 
+/// Ties go to the even one.
+TERCEL_INLINE Floats nearest_whole(Floats x) {
+  constexpr float kAllWhole = 0x1p23F;
+  return abs(x) < kAllWhole ? with_sign_of(abs(x) + kAllWhole - kAllWhole, x) : x;
+}
+
+TERCEL_INLINE Floats whole_below(Floats x) {
+  const Floats nearest = nearest_whole(x);
+  return nearest > x ? nearest - 1.0F : nearest;
+}
+
 /// 2^(fraction + whole), where |fraction| <= 1/2, |whole| <= 252 and `rounded` is whole + kRounder.
 TERCEL_INLINE Floats exp2_of_parts(Floats fraction, Floats rounded) {
   const Floats power =
