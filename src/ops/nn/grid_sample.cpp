@@ -1,4 +1,6 @@
 // Sampling an image at the points of a grid, and making such grids.
+#include "ops/nn/grid_sample.h"
+
 #include <array>
 
 #include "ops/nn/loops.h"
@@ -7,74 +9,23 @@
 namespace tercel {
 namespace {
 
-enum class Padding : uint8_t { Zeros, Border, Reflection };
-
 constexpr int64_t kOutside = -1;
 
-struct Sampler {
-  explicit Sampler(const Attributes& attributes)
-      : padding(static_cast<Padding>(attributes.choice("padding_mode", {"zeros", "border", "reflection"}))),
-        aligns_corners(attributes.flag("align_corners")) {
-    // Opset 16 has the second names.
-    constexpr int kTaps[] = {2, 1, 4, 2, 4};
-    taps = kTaps[attributes.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"})];
-  }
-
-  /// The pixel that stands in for `index`, or kOutside.
-  int64_t pixel(int64_t index, int64_t size) const {
-    if (index >= 0 && index < size) return index;
-    if (padding == Padding::Zeros || size == 0) return kOutside;
-    if (padding == Padding::Border || size == 1) return index < 0 ? 0 : size - 1;
-    const int64_t period = 2 * (aligns_corners ? size - 1 : size);
-    const int64_t phase = (index % period + period) % period;
-    return phase < size ? phase : period - phase - (aligns_corners ? 0 : 1);
-  }
-
-  Padding padding;
-  bool aligns_corners;
-  /// Along each axis.
-  int taps;
-};
-
-template <class T>
-struct Tap {
-  int64_t offset;
-  T weight;
-};
-
-/// Appends the pixels that the sample at `point` reads. A point lists the axes from last to first.
-template <class T>
-void add_taps(const Sampler& sampler, std::span<const int64_t> sizes, const T* point,
-              std::vector<Tap<T>>& taps) {
-  // Far beyond any image, and safe to convert to an integer. NaN counts as far to the left.
-  constexpr T kFar = 0x1p60;
-  const size_t first = taps.size();
-  taps.push_back({0, 1});
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    const int64_t size = sizes[axis];
-    const T unit = point[sizes.size() - 1 - axis] + 1;
-    T x =
-        sampler.aligns_corners ? unit / 2 * static_cast<T>(size - 1) : (unit * static_cast<T>(size) - 1) / 2;
-    x = x > -kFar ? std::min(x, kFar) : -kFar;
-    const T base = sampler.taps == 1 ? std::nearbyint(x) : std::floor(x);
-    const size_t end = taps.size();
-    for (int t = 0; t < sampler.taps; ++t) {
-      const int step = t - (sampler.taps - 1) / 2;
-      const int64_t pixel = sampler.pixel(static_cast<int64_t>(base) + step, size);
-      if (pixel == kOutside) continue;
-      const T distance = x - base - static_cast<T>(step);
-      const T weight = sampler.taps == 4 ? cubic_weight<T>(distance, -0.75) : 1 - std::abs(distance);
-      for (size_t i = first; i < end; ++i)
-        taps.push_back({taps[i].offset * size + pixel, taps[i].weight * weight});
-    }
-    taps.erase(taps.begin() + first, taps.begin() + end);
-  }
+/// The pixel that stands in for `index`, or kOutside.
+int64_t pixel_for(const GridSampler& sampler, int64_t index, int64_t size) {
+  using enum GridSampler::Padding;
+  if (index >= 0 && index < size) return index;
+  if (sampler.padding == Zeros || size == 0) return kOutside;
+  if (sampler.padding == Border || size == 1) return index < 0 ? 0 : size - 1;
+  const int64_t period = 2 * (sampler.aligns_corners ? size - 1 : size);
+  const int64_t phase = (index % period + period) % period;
+  return phase < size ? phase : period - phase - (sampler.aligns_corners ? 0 : 1);
 }
 
 /// Finds the taps of a block of points once, then reads every channel through them. Blending needs `x` and
 /// `y` to hold T; nearest sampling takes any type.
 template <class T>
-void sample_grid(const Sampler& sampler, const Tensor& x, const Tensor& grid, const Tensor& y) {
+void sample_grid(const GridSampler& sampler, const Tensor& x, const Tensor& grid, const Tensor& y) {
   constexpr int64_t kBlock = 256;
   const int64_t points = plane_size(y), blocks = ceil_div(points, kBlock), plane = plane_size(x);
   const std::span sizes = std::span(x.shape()).subspan(2);
@@ -82,7 +33,7 @@ void sample_grid(const Sampler& sampler, const Tensor& x, const Tensor& grid, co
   parallel_items(y.dim(0) * blocks, kBlock * (x.dim(1) + 8) * sampler.taps, [&](int64_t task) {
     const int64_t item = task / blocks, first = task % blocks * kBlock,
                   count = std::min(kBlock, points - first);
-    std::vector<Tap<T>> taps;
+    std::vector<SampleTap<T>> taps;
     size_t bounds[kBlock + 1] = {};
     for (int64_t i = 0; i < count; ++i) {
       add_taps(sampler, sizes, grid.data<T>() + (item * points + first + i) * sizes.size(), taps);
@@ -95,13 +46,13 @@ void sample_grid(const Sampler& sampler, const Tensor& x, const Tensor& grid, co
         for (int64_t i = 0; i < count; ++i)
           to[i] = sample(image, std::span(taps.data() + bounds[i], taps.data() + bounds[i + 1]));
       };
-      const auto pick = []<class Element>(const Element* image, std::span<Tap<T>> own) {
+      const auto pick = []<class Element>(const Element* image, std::span<SampleTap<T>> own) {
         return own.empty() ? Element{} : image[own[0].offset];
       };
       if (sampler.taps > 1) {
-        read(T{}, [](const T* image, std::span<Tap<T>> own) {
+        read(T{}, [](const T* image, std::span<SampleTap<T>> own) {
           T sum = 0;
-          for (const Tap<T>& tap : own) sum += tap.weight * image[tap.offset];
+          for (const SampleTap<T>& tap : own) sum += tap.weight * image[tap.offset];
           return sum;
         });
       } else if (x.dtype() == DType::String) {
@@ -135,7 +86,7 @@ void infer_grid_sample(InferContext& context) {
 }
 
 void run_grid_sample(RunContext& context) {
-  const Sampler sampler(context.attributes);
+  const GridSampler sampler(context.attributes);
   const Tensor &x = context.input(0), &grid = context.input(1), &y = context.output();
   const bool blends = sampler.taps > 1;
   const bool needs_double =
@@ -189,6 +140,45 @@ void run_affine_grid(RunContext& context) {
 }
 
 }  // namespace
+
+GridSampler::GridSampler(const Attributes& attributes)
+    : padding(static_cast<Padding>(attributes.choice("padding_mode", {"zeros", "border", "reflection"}))),
+      aligns_corners(attributes.flag("align_corners")) {
+  // Opset 16 has the second names.
+  constexpr int kTaps[] = {2, 1, 4, 2, 4};
+  taps = kTaps[attributes.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"})];
+}
+
+template <class T>
+void add_taps(const GridSampler& sampler, std::span<const int64_t> sizes, const T* point,
+              std::vector<SampleTap<T>>& taps) {
+  // Far beyond any image, and safe to convert to an integer. NaN counts as far to the left.
+  constexpr T kFar = 0x1p60;
+  const size_t first = taps.size();
+  taps.push_back({0, 1});
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const int64_t size = sizes[axis];
+    const T unit = point[sizes.size() - 1 - axis] + 1;
+    T x =
+        sampler.aligns_corners ? unit / 2 * static_cast<T>(size - 1) : (unit * static_cast<T>(size) - 1) / 2;
+    x = x > -kFar ? std::min(x, kFar) : -kFar;
+    const T base = sampler.taps == 1 ? std::nearbyint(x) : std::floor(x);
+    const size_t end = taps.size();
+    for (int t = 0; t < sampler.taps; ++t) {
+      const int step = t - (sampler.taps - 1) / 2;
+      const int64_t pixel = pixel_for(sampler, static_cast<int64_t>(base) + step, size);
+      if (pixel == kOutside) continue;
+      const T distance = x - base - static_cast<T>(step);
+      const T weight = sampler.taps == 4 ? cubic_weight<T>(distance, -0.75) : 1 - std::abs(distance);
+      for (size_t i = first; i < end; ++i)
+        taps.push_back({taps[i].offset * size + pixel, taps[i].weight * weight});
+    }
+    taps.erase(taps.begin() + first, taps.begin() + end);
+  }
+}
+
+template void add_taps(const GridSampler&, std::span<const int64_t>, const float*,
+                       std::vector<SampleTap<float>>&);
 
 std::span<const OpDef> grid_sample_operators() {
   static const OpDef ops[] = {

@@ -20,6 +20,7 @@ constexpr LoweringRule kLeadingRules[] = {
     lower_attention,
     lower_pool,
     lower_resize,
+    lower_grid_sample,
     lower_softmax,
     lower_group_norm,
     lower_layer_norm,

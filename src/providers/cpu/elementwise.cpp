@@ -16,12 +16,17 @@ constexpr int64_t kBlockFloats = 1024;
 /// Elements times instructions that are worth another thread.
 constexpr int64_t kGrain = 16384;
 
-/// Operands below kMostInputs are inputs; the rest are the results of earlier instructions.
+/// Operands below kMostInputs are inputs; the rest are the results of earlier instructions, or after
+/// compact() the places of those.
 struct Instruction {
   Operation operation;
   Activation activation = {};
   int a = 0;
   int b = 0;
+  /// Added to the product of a Multiply, if there is one, which may then have a Clamp for its activation.
+  int c = -1;
+  /// The buffer for its result.
+  int place = 0;
 };
 
 /// The node as an instruction on its inputs 0 and 1.
@@ -108,6 +113,50 @@ struct Group {
 };
 static_assert(kMostInstructions + 1 <= kMostInputs);
 
+/// Joins each product with the sum and the clamp that follow it, and gives results places that are free
+/// again, so that fewer passes are made over fewer buffers.
+std::vector<Instruction> compact(const std::vector<Instruction>& program) {
+  const auto reads = [&](size_t reader, int value) {
+    return program[reader].a == value || program[reader].b == value;
+  };
+  const auto is_read_after = [&](size_t last, int value) {
+    for (size_t i = last + 1; i < program.size(); ++i) {
+      if (reads(i, value)) return true;
+    }
+    return false;
+  };
+  const auto passes_on = [&](size_t i, Operation next) {
+    const int value = kMostInputs + static_cast<int>(i);
+    return i + 1 < program.size() && program[i + 1].operation == next && reads(i + 1, value) &&
+           !is_read_after(i + 1, value);
+  };
+  std::vector<Instruction> result;
+  // The value that each buffer holds.
+  std::vector<int> held;
+  const auto placed = [&](int value) {
+    return value < kMostInputs
+               ? value
+               : kMostInputs + static_cast<int>(std::ranges::find(held, value) - held.begin());
+  };
+  for (size_t i = 0; i < program.size(); ++i) {
+    Instruction& step = result.emplace_back(program[i]);
+    if (step.operation == Operation::Multiply && passes_on(i, Operation::Add) &&
+        program[i + 1].a != program[i + 1].b) {
+      step.c = placed(program[i + 1].a + program[i + 1].b - kMostInputs - static_cast<int>(i));
+      ++i;
+      if (passes_on(i, Operation::Activate) && program[i + 1].activation.kind == Activation::Kind::Clamp)
+        step.activation = program[++i].activation;
+    }
+    step.a = placed(step.a);
+    step.b = placed(step.b);
+    step.place = static_cast<int>(
+        std::ranges::find_if(held, [&](int value) { return !is_read_after(i, value); }) - held.begin());
+    held.resize(std::max<size_t>(held.size(), step.place + 1));
+    held[step.place] = kMostInputs + static_cast<int>(i);
+  }
+  return result;
+}
+
 class Elementwise final : public Kernel {
  public:
   Elementwise(std::vector<Instruction> program, std::string label)
@@ -167,7 +216,7 @@ class Elementwise final : public Kernel {
 
   void run(const StridedLoop& loop, const std::vector<const Tensor*>& operands, int64_t begin,
            int64_t end) const {
-    const auto apply = kernels<ElementwiseKernels>().apply;
+    const ElementwiseKernels& table = kernels<ElementwiseKernels>();
     const int last = loop.rank() - 1;
     // A slice of one channel has no neighbouring elements, so each of its rows is one element.
     const bool is_column = loop.step(0) != 1;
@@ -194,17 +243,22 @@ class Elementwise final : public Kernel {
       for (size_t i = 0; i < program_.size(); ++i) {
         const Instruction& instruction = program_[i];
         const Pitched<float> to = i + 1 < program_.size()
-                                      ? Pitched<float>{results[i], columns}
+                                      ? Pitched<float>{results[instruction.place], columns}
                                       : Pitched<float>{operands[0]->data<float>() + offsets[0], pitch(0)};
         BlockOperand a = values[instruction.a];
         BlockOperand b = values[instruction.b];
         const auto is_flat = [&](const BlockOperand& operand) {
           return operand.pitch == (operand.varies ? columns : 0);
         };
-        const bool flat = is_flat(a) && is_flat(b) && to.pitch == columns;
-        apply(instruction.operation, instruction.activation, a, b, to, flat ? 1 : rows,
-              flat ? rows * columns : columns);
-        values[kMostInputs + i] = {to.data, to.pitch};
+        const BlockOperand c = instruction.c < 0 ? a : values[instruction.c];
+        const int64_t joined = is_flat(a) && is_flat(b) && is_flat(c) && to.pitch == columns ? rows : 1;
+        if (instruction.c < 0) {
+          table.apply(instruction.operation, instruction.activation, a, b, to, joined > 1 ? 1 : rows,
+                      joined * columns);
+        } else {
+          table.multiply_add(instruction.activation, a, b, c, to, joined > 1 ? 1 : rows, joined * columns);
+        }
+        values[kMostInputs + instruction.place] = {to.data, to.pitch};
       }
       begin += rows * columns;
     }
@@ -224,7 +278,7 @@ bool lower_elementwise(const Lowering& lowering, Node& node) {
   for (Node* member : group.members) {
     if (member != &node) lowering.retire(*member, node);
   }
-  attach_kernel(node, std::make_shared<Elementwise>(std::move(group.program), std::move(label)));
+  attach_kernel(node, std::make_shared<Elementwise>(compact(group.program), std::move(label)));
   return true;
 }
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Net
+from harness import Net, floats, pick
 from support import assert_same, run
 
 EDGES = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-45, 1e-39, 3e38, -3e38]
@@ -41,3 +41,17 @@ def test_log_softmax(length, axis):
     x[:5, -1] = 90, -np.inf, np.inf, np.nan, x[4].max()
     x[5] = -np.inf
     net.check(net("LogSoftmax", net.input(x if axis else x.T.copy()), axis=axis), rtol=1e-5, atol=1e-36)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_arithmetic_rounds_as_the_separate_operators_do(seed):
+    net = Net(seed)
+    rng = net.rng
+    shape = [2, 19, 7, 11]
+    values = [net.image(floats(rng, *shape))]
+    operands = [floats(rng, *(pick(rng, size, 1) for size in shape)) for _ in range(3)]
+    for _ in range(rng.integers(1, 6)):
+        for op in pick(rng, ["Mul", "Add"], ["Mul", "Add", "Relu"], ["Mul"], ["Sub"], ["Add", "Relu"]):
+            pair = [values[-1], pick(rng, *values[-3:], *operands)]
+            values.append(net(op, values[-1]) if op == "Relu" else net(op, *pair[:: pick(rng, 1, -1)]))
+    net.check(values[-1], rtol=0, atol=0)

@@ -115,3 +115,14 @@ def test_shuffles_in_front_of_a_convolution(parts, order, joined, layout):
     x = net("Reshape", net.image(floats(net.rng, 2, 36, 5, 7), layout), np.array(parts))
     x = net("Reshape", net("Transpose", x, perm=order), np.array(joined))
     net.check(net("Conv", x, floats(net.rng, 8, joined[1], 1, 1)))
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_grid_sample(seed):
+    net = Net(seed)
+    rng = net.rng
+    rank = pick(rng, 2, 2, 3)
+    x = net.image(floats(rng, 2, pick(rng, 2, 32, 75), *sizes(rng, rank, 1, 9)), pick(rng, "last", "sliced"))
+    grid = net.input(floats(rng, 2, *sizes(rng, rank, 1, 30 if rank == 2 else 6), rank))
+    mode, padding = pick(rng, "linear", "nearest", "cubic"), pick(rng, "zeros", "border", "reflection")
+    net.check(net("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=pick(rng, 0, 1)))

@@ -63,6 +63,23 @@ void apply(Operation operation, Activation activation, BlockOperand a, BlockOper
   }
 }
 
+void multiply_add(Activation range, BlockOperand a, BlockOperand b, BlockOperand c, Pitched<float> output,
+                  int64_t rows, int64_t columns) {
+  if (range.kind == Activation::Kind::None) range = {range.kind, -kInfinity, kInfinity};
+  const auto run = [&](auto all_vary) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for_vectors(columns, [&](int64_t i, auto count) {
+        const auto get = [&](const BlockOperand& operand) {
+          const float* first = operand.data + row * operand.pitch;
+          return all_vary || operand.varies ? load_some(first + i, count) : splat(*first);
+        };
+        store_some(output.at(row, i), clamp(get(a) * get(b) + get(c), range.alpha, range.beta), count);
+      });
+    }
+  };
+  a.varies&& b.varies&& c.varies ? run(std::true_type{}) : run(std::false_type{});
+}
+
 void finish_rows(Pitched<const float> sums, int64_t rows, int64_t columns, const Finish& finish,
                  int64_t first_row) {
   with_activation(finish.activation, [&](const auto& activation) {
@@ -79,7 +96,7 @@ void finish_rows(Pitched<const float> sums, int64_t rows, int64_t columns, const
 
 template <>
 const ElementwiseKernels& compiled<ElementwiseKernels, kIsa>() {
-  static constexpr ElementwiseKernels table = {apply, finish_rows};
+  static constexpr ElementwiseKernels table = {apply, multiply_add, finish_rows};
   return table;
 }
 

@@ -45,6 +45,9 @@ struct ElementwiseKernels {
   /// The output may be an operand's own memory.
   void (*apply)(Operation operation, Activation activation, BlockOperand a, BlockOperand b,
                 Pitched<float> output, int64_t rows, int64_t columns);
+  /// a * b + c, rounded twice as two operators would, and clamped to the activation's range if it has one.
+  void (*multiply_add)(Activation clamp, BlockOperand a, BlockOperand b, BlockOperand c,
+                       Pitched<float> output, int64_t rows, int64_t columns);
   /// Finishes sums that are in memory, into the output from `first_row` on.
   void (*finish_rows)(Pitched<const float> sums, int64_t rows, int64_t columns, const Finish& finish,
                       int64_t first_row);
