@@ -134,6 +134,16 @@ Stencil ConvRows::find(const void* image, int64_t begin, int64_t end, const std:
   const Layout& layout = is_padded ? band_ : in_place_;
   const std::byte* start = source + first * in_place_.strides[0];
 
+  if (is_planar_ && !is_padded && axes_.size() == 2) {
+    // A picture comes from far memory, and its rows read too many lines at once for the hardware to fetch.
+    for (int64_t c = 0; c < channels_; ++c) {
+      for (int64_t line = 0; line < span; ++line) {
+        for (int64_t offset = 0; offset < axes_[1].input * element_; offset += 64)
+          __builtin_prefetch(start + c * in_place_.channel_stride + line * in_place_.strides[0] + offset, 0,
+                             2);
+      }
+    }
+  }
   if (is_padded) {
     const int64_t depth = layout.run_length * std::ssize(layout.runs);
     const int64_t band_bytes = checked_mul(span, band_.strides[0]);
