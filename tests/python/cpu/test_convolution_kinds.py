@@ -119,6 +119,7 @@ def test_winograd_along_a_line_keeps_quiet_stretches_accurate(taps):
     windows = np.lib.stride_tricks.sliding_window_view(x[0].astype(np.float64), taps, axis=1)
     exact, bound = (np.einsum("mck,clk->ml", f(weights), f(windows)) for f in (np.array, np.abs))
     assert (np.abs(actual[0] - exact) <= 2e-5 * bound).all()
+    assert np.linalg.norm(actual[0] - exact) < 3e-6 * np.linalg.norm(exact)
 
 
 def window_of(rng, rank, strides=2):
