@@ -78,9 +78,8 @@ class Statistics final : public Kernel {
     const int64_t channels = moments.dim(3);
     const int64_t size = groups_ > 0 ? channels / groups_ : 1;
     const auto total = static_cast<double>(size * pixels);
-    std::vector<double> counts(blocks);
-    for (int64_t b = 0; b < blocks; ++b)
-      counts[b] = static_cast<double>(pixels * (b + 1) / blocks - pixels * b / blocks);
+    Shape counts(blocks);
+    for (int64_t b = 0; b < blocks; ++b) counts[b] = pixels * (b + 1) / blocks - pixels * b / blocks;
     parallel_for(
         outputs[0]->size() / size, ceil_div(kGrain / 16, blocks * size), [&](int64_t begin, int64_t end) {
           for (int64_t first = begin * size; first < end * size; first += size) {
@@ -89,7 +88,8 @@ class Statistics final : public Kernel {
               for (int64_t block = 0; block < blocks; ++block) {
                 const Moments m = moments_at(moments, first / channels * blocks + block, first % channels);
                 for (int64_t c = 0; c < size; ++c)
-                  sum += counts[block] * term(double{m.origin[c]} + m.mean[c], m.variance[c]);
+                  sum += static_cast<double>(counts[block]) *
+                         term(double{m.origin[c]} + m.mean[c], m.variance[c]);
               }
               return sum / total;
             };

@@ -83,8 +83,8 @@ BoundConv::BoundConv(BindContext& context, const Epilogue& steps, std::string_vi
       order(channels_last(static_cast<int>(shape.size()))),
       epilogue(steps.bind(context, shape, order, in_place)) {
   const Tensor& weights = context.input(1);
-  context.describe(label, 2.0 * static_cast<double>(element_count(shape) / weights.dim(0)) *
-                              static_cast<double>(weights.size()));
+  const int64_t pixels = element_count(shape) / weights.dim(0);
+  context.describe(label, 2.0 * static_cast<double>(pixels) * static_cast<double>(weights.size()));
 }
 
 const Tensor& channels_last_input(BindContext& context) {
