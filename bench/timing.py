@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Mapping
 
 TURNS = 5
@@ -37,3 +38,8 @@ def medians(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[s
             while time.perf_counter() < end:
                 samples[name].append(seconds_of(call))
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def least_cpu_seconds(work: Callable[[], object], tries: int = 3) -> float:
+    """Of the calling thread, for work that uses no other."""
+    return min(timeit.repeat(work, timer=time.thread_time, repeat=tries, number=1))

@@ -3,8 +3,8 @@
 It runs in the exporters' environment: `python -m bench.tools_peer JOB MODEL OUT [SAMPLE.npz ...]`.
 """
 
+import logging
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from bench.store import Feed
+from bench.timing import least_cpu_seconds
 
 
 class OneThread(onnxruntime.SessionOptions):
@@ -55,7 +56,6 @@ def work(job: str, model: str, out: str, samples: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)
     onnxruntime.SessionOptions = OneThread
-    start = time.process_time()
-    work(sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[4:])
-    print(time.process_time() - start)
+    print(least_cpu_seconds(lambda: work(sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[4:])))

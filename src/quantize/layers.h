@@ -22,6 +22,9 @@ Edge* result_of(const Node& node);
 
 /// The edges whose ranges quantize_statically() needs.
 std::vector<std::string> calibrated_edges(Graph& graph, const LayerSet& layers);
+/// Scales down the loudest channels where the results stay the same. Returns what each changed edge was
+/// divided by.
+std::map<std::string, Tensor> tame_outliers(Graph& graph, const LayerSet& layers, Calibration& calibration);
 void quantize_statically(Graph& graph, const LayerSet& layers, const Calibration& calibration,
                          const QuantizeOptions& options);
 /// What needs no ranges: tables in every mode, and the other layers in the modes that are not static.

@@ -8,6 +8,7 @@
 #include "format/edge_names.h"
 #include "format/protobuf.h"
 #include "ops/builder.h"
+#include "ops/reference.h"
 #include "ops/shape/shape.h"
 #include "ops/table.h"
 #include "quantize/layers.h"
@@ -36,6 +37,10 @@ class Quantizer {
       report_.error = measure(graph, /*by_layer=*/true);
     }
     for (QuantizeReport::Layer& layer : report_.layers) layer.is_quantized = chosen.contains(layer.output);
+    for (Edge& edge : graph.edges()) {
+      if (divisors_.contains(edge.name))
+        edge.name += "_rescaled";  // It is no longer the float model's tensor.
+    }
     model_.graph = std::move(graph);
     return std::move(report_);
   }
@@ -140,6 +145,11 @@ class Quantizer {
     }
     for (const auto& [name, histogram] : histograms)
       calibration_[name] = histogram.statistics(options_.symmetric);
+    if (is_static) divisors_ = tame_outliers(model_.graph, without_worst(0), calibration_);
+    for (size_t k = 0; k < results_.size(); ++k) {
+      if (divisors_.contains(results_[k]))
+        float_results_[k] = evaluate("Div", {float_results_[k], divisors_[results_[k]]});
+    }
   }
 
   Graph quantized(const LayerSet& layers) const {
@@ -202,6 +212,7 @@ class Quantizer {
   /// These edges are read with their channels last, as the kernels leave them.
   std::map<std::string, int> image_ranks_;
   Calibration calibration_;
+  std::map<std::string, Tensor> divisors_;
   std::vector<Trial> trials_;
 };
 

@@ -26,24 +26,28 @@ void Histogram::add(const Tensor& values) {
   };
   for (size_t i = 0; i < all.size(); i += stride) count(all[i], stride);
   for (const float extreme : {found.low, found.high}) count(extreme, stride);
-  add_channel_means(values);
+  add_channels(values);
 }
 
-void Histogram::add_channel_means(const Tensor& values) {
+void Histogram::add_channels(const Tensor& values) {
   const int64_t channels = values.rank() > 1 && values.size() > 0 ? values.dim(-1) : 0;
   if (samples_++ == 0) channel_means_.resize(channels);
   if (std::ssize(channel_means_) != channels) channel_means_.clear();
+  channel_peaks_.resize(channel_means_.size());
   if (channel_means_.empty()) return;
+  float* peaks = channel_peaks_.data();
   std::vector<float> sums(channels);
   const float* row = values.data<float>();
   for (const float* end = row + values.size(); row != end; row += channels) {
-    for (int64_t i = 0; i < channels; ++i) sums[i] += row[i];
+    for (int64_t i = 0; i < channels; ++i) sums[i] += row[i], peaks[i] = std::max(peaks[i], row[i]);
   }
   const int64_t rows = values.size() / channels;
   for (int64_t i = 0; i < channels; ++i) channel_means_[i] += (sums[i] / rows - channel_means_[i]) / samples_;
 }
 
-Statistics Histogram::statistics(bool symmetric) const { return {best_range(symmetric), channel_means_}; }
+Statistics Histogram::statistics(bool symmetric) const {
+  return {best_range(symmetric), channel_means_, channel_peaks_};
+}
 
 Range Histogram::best_range(bool symmetric) const {
   std::vector<std::pair<double, double>> bins;

@@ -13,8 +13,9 @@ struct Range {
 /// What calibration has found of a tensor.
 struct Statistics {
   Range range;
-  /// The mean at each index of the last axis; empty unless that axis has one size throughout.
-  std::vector<float> channel_means;
+  /// The mean and the largest value at each index of the last axis; empty unless that axis has one size
+  /// throughout.
+  std::vector<float> channel_means, channel_peaks;
 };
 
 /// The values that a tensor takes over the samples. The bins are the leading bits of a float, so they need no
@@ -28,13 +29,13 @@ class Histogram {
  private:
   static constexpr int kDroppedBits = 19;
 
-  void add_channel_means(const Tensor& values);
+  void add_channels(const Tensor& values);
   /// The range for 8 bits with the least squared error: clipping rare extremes gives the rest finer steps.
   Range best_range(bool symmetric) const;
 
   Range extremes_;
   int samples_ = 0;
-  std::vector<float> channel_means_;
+  std::vector<float> channel_means_, channel_peaks_;
   std::vector<float> counts_ = std::vector<float>(size_t{1} << (32 - kDroppedBits));
 };
 

@@ -90,6 +90,19 @@ def test_symmetric_has_no_zero_points(rewrite):
     assert len(zeros) > 10 and all(zero.dtype.kind == "i" and not zero.any() for zero in zeros)
 
 
+def test_a_loud_channel_leaves_the_others_their_levels(rewrite):
+    loudness = np.float32([40] + [1] * 7)[:, None, None]
+    model = parse_model(
+        """g (float[N,3,8,8] x) => (float[N,4,4,4] y) { a = Conv(x, w1, b) r = Relu(a)
+            p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r) y = Conv(p, w2) }""",
+        {"w1": noise(8, 3, 1, 1) * loudness[:, None], "b": noise(8), "w2": noise(4, 8, 1, 1) / loudness},
+        13,
+    )
+    result, found = rewrite(tools.quantize, model, calibration=SAMPLES)
+    assert distance(run_ort(result, SAMPLES[0])[0], run_ort(model, SAMPLES[0])[0]) < 0.025
+    assert found["layers"][0]["error"] < 0.025
+
+
 def test_the_worst_layer_stays_in_float(rewrite):
     # One huge feature, which the second layer ignores, leaves the others no levels.
     spike, blind = np.float32([300] + [0] * 15), noise(16, 16) * (np.arange(16) > 0)[:, None]
