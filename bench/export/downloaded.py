@@ -80,11 +80,13 @@ def kokoro(path: Path, variant: str = "model") -> Cases:
     tokenizer = Path(hf_hub_download(repository, "tokenizer.json"))
     vocabulary = json.loads(tokenizer.read_bytes())["model"]["vocab"]
     styles = kokoro_voice()
+    # Durations are rounded to frames. At these speeds none is near a tie, which 8-bit noise would decide.
+    speeds = {"": 1.02, "short": 1.22}
     return {
         case: {
             "input_ids": np.array([[vocabulary[symbol] for symbol in f"${phonemes}$"]], np.int64),
             "style": styles[len(phonemes)],
-            "speed": np.ones(1, np.float32),
+            "speed": np.array([speeds[case]], np.float32),
         }
         for case, phonemes in PHONEMES.items()
     }
