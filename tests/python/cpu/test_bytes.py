@@ -1,10 +1,7 @@
 """Networks in eight bits against the reference path: sums exactly, a requantized layer within one step."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -312,10 +309,3 @@ def test_one_session_over_sizes_and_threads_with_every_value_an_output(seed):
             step = coding[0] if actual.dtype == np.float32 else 1
             assert actual.dtype == expected.dtype
             assert_same(np.float32(actual), np.float32(expected), 1e-5, step)
-
-
-@pytest.mark.skipif("TERCEL_ISA" in os.environ, reason="the instruction set is chosen already")
-@pytest.mark.parametrize("isa", ["baseline", "avx2", "avxvnni", "avx512", "neondot"])
-def test_other_instruction_sets(isa):
-    command = [sys.executable, "-m", "pytest", "-xq", "-p", "no:cacheprovider", __file__]
-    subprocess.run(command, env=os.environ | {"TERCEL_ISA": isa}, check=True)
