@@ -108,7 +108,9 @@ def test_ceil_mode_does_not_count_its_overhang_as_padding():
     x = floats(1, 2, 3, 4, 5, 6).reshape(1, 1, 6)
     window = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
     expect("AveragePool", [x], floats(0.5, 2.5, 4.5, 6).reshape(1, 1, 4), pads=[1, 0], **window)
-    expect("AveragePool", [x], floats(2, 4, 5).reshape(1, 1, 3), dilations=[2], **window)
+    expect("AveragePool", [x], floats(2, 4, 5).reshape(1, 1, 3), dilations=[2], pads=[0, 0], **window)
+    # The one exception, which ONNX's suite sets: a dilated window with no `pads`.
+    expect("AveragePool", [x], floats(2, 4, 2.5).reshape(1, 1, 3), dilations=[2], **window)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 19), (1, 2, 3, 4, 5)])
