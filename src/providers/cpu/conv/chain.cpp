@@ -149,6 +149,9 @@ class Chain final : public Kernel {
     double operations = 0;
     for (const Stage& stage : stages_) {
       if (!windows.empty()) {
+        const int64_t channels = stage.weights[1] * stage.attributes.integer("group", 1);
+        TERCEL_CHECK(shape[1] == channels, "a later Conv expects {} input channels, but is given {}",
+                     channels, shape[1]);
         // Pixels start on cache lines, where that does not waste too much.
         Shape padded = shape;
         if (shape[1] > 16) padded[1] = round_up(shape[1], 16);
@@ -210,7 +213,7 @@ struct Link {
 
 bool lower_conv_chain(const Lowering& lowering, Node& node) {
   std::vector<Link> links;
-  for (auto link = Link::of(&node); link;) {
+  for (auto link = Link::of(&node); link && links.size() < kMostStages;) {
     // Neighbouring threads both work out the lines that a window shares, so only the second stage may add
     // one. A pointwise stage joins only the depthwise one that it narrows: the next widening starts the next
     // chain.
