@@ -80,6 +80,37 @@ Value admit(const Value& value, const ValueInfo& input) {
        advice(value.tensor(), input.type));
 }
 
+/// A sequence whose tensors nothing else holds. `is_held` says that something holds the sequence itself.
+Value unshared(const Value& sequence, bool is_held) {
+  std::vector<Value> items;
+  items.reserve(sequence.items().size());
+  for (const Value& item : sequence.items()) {
+    if (item.is_tensor()) {
+      items.emplace_back(is_held || item.tensor().owner().use_count() > 1 ? item.tensor().clone()
+                                                                          : item.tensor());
+    } else {
+      items.push_back(item.kind() == Value::Kind::Sequence ? unshared(item, true) : item);
+    }
+  }
+  return Value::sequence(std::move(items));
+}
+
+/// Inside a run sequences share their items, or a loop that appends to one would copy them all at each turn.
+void unshare_sequences(std::span<const Value> inputs, std::span<Value> outputs) {
+  for (Value& output : outputs) {
+    // Maps are immutable, so sequences of them may be shared.
+    if (output.kind() != Value::Kind::Sequence || output.items().empty() ||
+        output.items()[0].kind() == Value::Kind::Map) {
+      continue;
+    }
+    const auto holds = [&](const Value& other) {
+      return &other != &output && other.kind() == Value::Kind::Sequence && &other.items() == &output.items();
+    };
+    output = unshared(output, std::any_of(inputs.begin(), inputs.end(), holds) ||
+                                  std::any_of(outputs.begin(), outputs.end(), holds));
+  }
+}
+
 }  // namespace
 
 struct Session::State {
@@ -189,7 +220,10 @@ std::vector<Value> Session::run_by_name(const std::vector<NamedValue>& inputs,
 
 void Session::run_into(std::span<const Value> inputs, std::span<Value> outputs,
                        const RunOptions& options) const {
-  guarded(state_->threads, [&] { state_->run(inputs, outputs, options); });
+  guarded(state_->threads, [&] {
+    state_->run(inputs, outputs, options);
+    unshare_sequences(inputs, outputs);
+  });
 }
 
 }  // namespace tercel

@@ -8,6 +8,7 @@
 
 #include "core/memory.h"
 #include "core/os.h"
+#include "core/sanitizer.h"
 #include "core/shape.h"
 
 namespace tercel {
@@ -26,7 +27,35 @@ constexpr int64_t kPatienceNanoseconds = 6'000;
 /// misses.
 constexpr int kClosureBytes = 1024;
 
+/// A thread keeps less scratch than this between runs. Work that needs more can afford fresh pages.
+constexpr size_t kMostKeptScratch = size_t{32} << 20;
+
 thread_local int allowed_threads = 1;
+thread_local int open_scopes = 0;
+thread_local bool has_large_scratch = false;
+
+std::span<std::unique_ptr<Block>> scratch_blocks() {
+  thread_local std::unique_ptr<Block> blocks[4];
+  return blocks;
+}
+
+void drop_large_scratch() {
+  if (!has_large_scratch) return;
+  has_large_scratch = false;
+  for (std::unique_ptr<Block>& block : scratch_blocks()) {
+    if (block && block->size() > kMostKeptScratch) block.reset();
+  }
+}
+
+/// Counted once in each process: a forked worker is often given cores of its own.
+int default_threads() {
+  static std::atomic<int> cores = [] {
+    os::on_fork_child([] { cores = 0; });
+    return 0;
+  }();
+  if (cores.load(std::memory_order_relaxed) == 0) cores = os::available_cores();
+  return cores.load(std::memory_order_relaxed);
+}
 
 /// Spins until `done`, and returns true, or until the time for spinning is up.
 template <class Condition>
@@ -172,9 +201,11 @@ class Pool {
       const int core = os::current_core();
       if (core >= 0 && core == callers_core_.load(std::memory_order_relaxed)) os::leave_core();
     };
+    const ThreadScope scope(1);  // So that a task's own scope is not the outermost.
     make_way();
     while (true) {
       if (!spin_until([&] { return seat.state.load(std::memory_order_relaxed) == Seat::kInvited; })) {
+        drop_large_scratch();
         std::unique_lock lock(seat.mutex);
         Seat::State idle = Seat::kIdle;
         if (seat.state.compare_exchange_strong(idle, Seat::kAsleep)) {
@@ -211,14 +242,14 @@ void run_tasks(int64_t threads, int64_t count, const FunctionRef<void(int64_t)>&
 }  // namespace
 
 ThreadScope::ThreadScope(int threads) : outer_(allowed_threads) {
-  if (threads <= 0) {
-    static const int cores = os::available_cores();
-    threads = cores;
-  }
-  allowed_threads = std::min(threads, kMaxThreads);
+  allowed_threads = std::min(threads > 0 ? threads : default_threads(), kMaxThreads);
+  ++open_scopes;
 }
 
-ThreadScope::~ThreadScope() { allowed_threads = outer_; }
+ThreadScope::~ThreadScope() {
+  allowed_threads = outer_;
+  if (--open_scopes == 0) drop_large_scratch();
+}
 
 int thread_count() { return allowed_threads; }
 
@@ -236,12 +267,14 @@ void parallel_for(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_
 }
 
 void* thread_scratch(size_t bytes, int slot) {
-  thread_local std::unique_ptr<Block> blocks[4];
-  std::unique_ptr<Block>& block = blocks[slot];
+  std::unique_ptr<Block>& block = scratch_blocks()[slot];
   if (!block || block->size() < bytes) {
     block.reset();
     block = std::make_unique<Block>(bytes + bytes / 4);
+    has_large_scratch |= block->size() > kMostKeptScratch;
   }
+  forbid_access(block->data(), block->size());
+  allow_access(block->data(), bytes);
   return block->data();
 }
 

@@ -49,7 +49,8 @@ size_t lay_out(std::vector<Lease*> leases) {
     bin_of.push_back(index);
   }
   Shape starts = {0};
-  for (const Bin& bin : bins) starts.push_back(checked_add(starts.back(), bin.capacity));
+  constexpr size_t kGap = kAddressSanitizer ? 4 * kAlignment : 0;
+  for (const Bin& bin : bins) starts.push_back(checked_add(starts.back(), bin.capacity + kGap));
   for (size_t i = 0; i < leases.size(); ++i)
     leases[i]->centre = starts[bin_of[i]] + bins[bin_of[i]].capacity / 2;
   return starts.back();
@@ -90,6 +91,23 @@ void Arena::plan(std::span<Lease* const> leases) {
   if (block_ && !shrinks && bytes <= block_->size()) return;
   block_.reset();
   block_ = std::make_unique<Block>(bytes < kWorthHugePages ? bytes : std::max(bytes, kLargeBlock));
+  forbid_access(block_->data(), block_->size());
+}
+
+void Arena::lend(const Lease& lease, std::byte* place) {
+  if (std::any_of(lent_.begin(), lent_.end(), [&](const auto& loan) { return loan.first == &lease; })) return;
+  lent_.emplace_back(&lease, std::span(place, lease.bytes));
+  allow_access(place, lease.bytes);
+  // As NaN, what a kernel forgets to write shows in the answer.
+  std::fill_n(place, lease.bytes, std::byte{0xFF});
+}
+
+void Arena::reclaim(int step) {
+  std::erase_if(lent_, [&](const auto& loan) {
+    if (loan.first->last > step) return false;
+    forbid_access(loan.second.data(), loan.second.size());
+    return true;
+  });
 }
 
 }  // namespace tercel

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/memory.h"
+#include "core/sanitizer.h"
 
 namespace tercel {
 
@@ -17,6 +18,8 @@ struct Lease {
   int planned_last = -1;
 
   bool fits() const { return bytes <= capacity && first >= planned_first && last <= planned_last; }
+  /// True if its place is large and mostly unused, so that the arena may be worth planning again.
+  bool is_wasteful() const { return capacity > size_t{16} << 20 && bytes < capacity / 8; }
 };
 
 class Arena {
@@ -25,14 +28,22 @@ class Arena {
   /// that creeps up is seldom planned again. Always pass every lease, with no bytes where it needs none.
   void plan(std::span<Lease* const> leases);
 
-  std::byte* place_of(const Lease& lease) const {
+  std::byte* place_of(const Lease& lease) {
     constexpr size_t kPair = 2 * kAlignment;
-    return block_->data() +
-           (lease.bytes == 0 ? 0 : lease.centre - (lease.bytes + kPair - 1) / kPair * kAlignment);
+    std::byte* place = block_->data() +
+                       (lease.bytes == 0 ? 0 : lease.centre - (lease.bytes + kPair - 1) / kPair * kAlignment);
+    if (kAddressSanitizer) lend(lease, place);
+    return place;
   }
+  /// Has the sanitizer report any use of the leases that end by this step.
+  void reclaim(int step);
 
  private:
+  void lend(const Lease& lease, std::byte* place);
+
   std::unique_ptr<Block> block_;
+  /// The places that are in use. Kept only under the sanitizer.
+  std::vector<std::pair<const Lease*, std::span<std::byte>>> lent_;
 };
 
 }  // namespace tercel

@@ -48,19 +48,9 @@ bool overlap(const Tensor& a, const Tensor& b) {
   return a_begin < b_end && b_begin < a_end;
 }
 
-/// A value that shares memory with nothing, given that `value` is the run's only reference to it.
-Value unshared(const Value& value) {
-  if (value.is_tensor()) {
-    const Tensor& tensor = value.tensor();
-    return tensor.owner().use_count() == 1 && tensor.is_dense() ? tensor : tensor.clone();
-  }
-  // Maps are immutable, so they and sequences of them may be shared.
-  if (value.kind() != Value::Kind::Sequence || value.items().empty()) return value;
-  if (value.items()[0].kind() == Value::Kind::Map) return value;
-  std::vector<Value> items;
-  items.reserve(value.items().size());
-  for (const Value& item : value.items()) items.push_back(unshared(item));
-  return Value::sequence(std::move(items));
+/// A tensor that shares memory with nothing, given that `tensor` is the run's only reference to it.
+Tensor unshared(const Tensor& tensor) {
+  return tensor.owner().use_count() == 1 && tensor.is_dense() ? tensor : tensor.clone();
 }
 
 void release(Slot& slot) {
@@ -103,6 +93,7 @@ void Execution::run(std::span<const Value> inputs, std::span<Value> outputs, con
   run_steps();
   give_outputs();
   for (Slot* input : inputs_) release(*input);
+  if (kAddressSanitizer) arena_.reclaim(kEndOfRun);
 }
 
 /// Returns true if a layout has changed.
@@ -143,6 +134,7 @@ void Execution::run_steps() {
     for (Slot* slot : step->dying) {
       if (slot->result < 0 && !slot->reserved) release(*slot);
     }
+    if (kAddressSanitizer) arena_.reclaim(step->index);
   }
 }
 
@@ -241,11 +233,10 @@ void Execution::give_outputs() {
       const bool saves =
           home.memory == Slot::Memory::Outside && std::any_of(results_.begin(), results_.end(), overwrites);
       delivery.prepare(saves ? delivery.saved = slot.tensor().clone() : slot.tensor(), buffer);
-    } else if (slot.memory == Slot::Memory::Dynamic &&
-               std::count(outputs_.begin(), outputs_.end(), &slot) == 1) {
-      result = unshared(slot.value);
     } else if (!slot.value.is_tensor()) {
-      result = unshared(slot.value);
+      result = slot.value;
+    } else if (slot.memory == Slot::Memory::Dynamic) {
+      result = unshared(slot.tensor());
     } else if (home.result == static_cast<int>(i) && home.heap.raw() && slot.tensor().is_dense()) {
       result = home.heap.shape() == slot.tensor().shape() ? std::move(home.heap)
                                                           : home.heap.reshaped(slot.tensor().shape());

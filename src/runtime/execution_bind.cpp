@@ -175,6 +175,7 @@ void Execution::bind_lazily(Step& step) {
     if (slot && slot->memory == Slot::Memory::Dynamic) slot->type = Type::of(slot->value);
   }
   bind(step, false);
+  for (Slot* slot : step.outputs) needs_plan_ |= slot && slot->lease.is_wasteful();
 }
 
 void Execution::plan_arena() {

@@ -72,7 +72,7 @@ void Execution::offer_slices(const Step& step, int axis) {
     Slot& slot = *step.inputs[i];
     const Edge* edge = step.node->inputs[i];
     if (slot.joined_into || edge->output_count > 0 ||
-        std::count(step.inputs.begin(), step.inputs.end(), &slot) > 1)
+        std::count(edge->users.begin(), edge->users.end(), step.node) > 1)
       continue;
     slot.joined_into = step.outputs[0];
     slot.join_axis = axis;

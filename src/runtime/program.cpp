@@ -3,6 +3,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "core/os.h"
 #include "core/parallel.h"
 #include "runtime/execution.h"
 #include "runtime/provider.h"
@@ -36,7 +37,25 @@ void secure(Tensor& weight, bool keep_mapped) {
 struct Program::State {
   Graph graph;
   std::mutex mutex;
+  /// Taken from the back.
   std::vector<std::unique_ptr<Execution>> idle;
+  /// Since when runs have always left some idle, or 0.
+  int64_t spare_since = 0;
+
+  /// The state that a burst of threads left, each with an arena, goes once it has long been of no use.
+  std::unique_ptr<Execution> take_stale() {
+    constexpr int64_t kPatienceNanoseconds = 5'000'000'000;
+    if (idle.empty()) {
+      spare_since = 0;
+      return nullptr;
+    }
+    const int64_t now = os::nanoseconds();
+    if (spare_since == 0) spare_since = now;
+    if (now - spare_since < kPatienceNanoseconds) return nullptr;
+    std::unique_ptr<Execution> stale = std::move(idle.front());
+    idle.erase(idle.begin());
+    return stale;
+  }
 };
 
 Program::Program(Graph graph, const ProgramOptions& options) : state_(std::make_unique<State>()) {
@@ -62,12 +81,13 @@ Program::Program(Graph graph, const ProgramOptions& options) : state_(std::make_
 Program::~Program() = default;
 
 void Program::run(std::span<const Value> inputs, std::span<Value> outputs, const RunControl& control) const {
-  std::unique_ptr<Execution> execution;
+  std::unique_ptr<Execution> execution, stale;
   {
     const std::scoped_lock lock(state_->mutex);
     if (!state_->idle.empty()) {
       execution = std::move(state_->idle.back());
       state_->idle.pop_back();
+      stale = state_->take_stale();
     }
   }
   if (!execution) execution = std::make_unique<Execution>(state_->graph);

@@ -29,8 +29,9 @@ class Program {
 
   /// `inputs` match the graph's, are of their declared types, and may be borrowed and strided.
   ///
-  /// An entry of `outputs` that is None receives a dense value that shares memory with nothing else. One that
-  /// is a tensor, of any strides, is filled instead, and must have the result's type and shape.
+  /// An entry of `outputs` that is None receives a dense tensor that shares memory with nothing else, or a
+  /// sequence or map, which may share. One that is a tensor, of any strides, is filled instead, and must have
+  /// the result's type and shape.
   void run(std::span<const Value> inputs, std::span<Value> outputs, const RunControl& control = {}) const;
 
  private:

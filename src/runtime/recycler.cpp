@@ -32,7 +32,10 @@ Tensor Recycler::allocate(DType dtype, const Shape& shape) {
   // Below this, malloc reuses memory itself.
   constexpr size_t kLeastBytes = 128 << 10;
   const size_t bytes = checked_mul(element_count(shape), static_cast<int64_t>(size_of(dtype)));
-  if (bytes < kLeastBytes || dtype == DType::String) return Tensor::empty(dtype, shape);
+  if (bytes < kLeastBytes || dtype == DType::String) {
+    shelf_.reset();
+    return Tensor::empty(dtype, shape);
+  }
   if (!shelf_) shelf_ = std::make_shared<Shelf>();
   std::unique_ptr<Block> block = shelf_->swap(nullptr);
   // A little room lets a result that grows, such as a cache, fit for several runs.
