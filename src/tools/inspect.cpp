@@ -5,71 +5,33 @@
 #include "api/compiled_model.h"
 #include "api/value_type.h"
 #include "format/onnx_reader.h"
-#include "ops/table.h"
 #include "passes/passes.h"
+#include "runtime/work_estimate.h"
 #include "tools/as_written.h"
 
 namespace tercel {
 namespace {
 
-class CostCounter {
- public:
-  explicit CostCounter(const Graph& graph) {
-    std::unordered_map<const Edge*, size_t> readers_left;
-    double live = 0;
-    for (const Edge* input : graph.inputs()) live += bytes(input);
-    for (const Node& node : graph.nodes()) {
-      cost.is_complete &= node.subgraphs().empty();
-      cost.flops += 2 * multiply_adds(node);
-      for (const Edge* output : node.outputs) live += output && output->is_used() ? bytes(output) : 0;
-      cost.activation_bytes = std::max(cost.activation_bytes, live);
-      for (const Edge* input : node.inputs) {
-        if (!input || input->constant || input->output_count > 0) continue;
-        if (--readers_left.try_emplace(input, input->users.size()).first->second == 0) live -= bytes(input);
-      }
-    }
-  }
-
+RunCost count_cost(const Graph& graph) {
   RunCost cost;
-
- private:
-  /// The product of the sizes in [begin, end), where a negative axis counts from the end; 0 if it is not
-  /// known.
-  double sizes(const Edge* edge, int begin = 0, int end = kMaxRank) {
-    const int rank = edge ? edge->type.rank() : -1;
-    const auto position = [&](int axis) {
-      return std::clamp(axis < 0 ? axis + rank : axis, 0, std::max(rank, 0));
-    };
-    bool known = rank >= 0;
-    double count = 1;
-    for (int axis = position(begin); axis < position(end); ++axis) {
-      const Dim& dim = (*edge->type.shape)[axis];
-      known &= dim.is_known();
-      if (known) count *= static_cast<double>(dim.value());
+  WorkEstimate work(0);
+  std::unordered_map<const Edge*, size_t> readers_left;
+  double live = 0;
+  for (const Edge* input : graph.inputs()) live += work.bytes(input);
+  for (const Node& node : graph.nodes()) {
+    cost.is_complete &= node.subgraphs().empty();
+    cost.flops += 2 * work.multiply_adds(node);
+    for (const Edge* output : node.outputs) live += output && output->is_used() ? work.bytes(output) : 0;
+    cost.activation_bytes = std::max(cost.activation_bytes, live);
+    for (const Edge* input : node.inputs) {
+      if (!input || input->constant || input->output_count > 0) continue;
+      if (--readers_left.try_emplace(input, input->users.size()).first->second == 0)
+        live -= work.bytes(input);
     }
-    cost.is_complete &= known;
-    return known ? count : 0;
   }
-
-  double bytes(const Edge* edge) { return sizes(edge) * static_cast<double>(size_of(edge->type.dtype)); }
-
-  double multiply_adds(const Node& node) {
-    const std::string& op = node.op_type;
-    const Edge* x = node.input(0);
-    const Edge* y = node.output();
-    if (op == "ConvTranspose") return sizes(x) * sizes(node.input(1), 1);
-    if (op == "QLinearConv") return sizes(y) * sizes(node.input(3), 1);
-    if (op.ends_with("Conv") || op == "ConvInteger") return sizes(y) * sizes(node.input(1), 1);
-    if (op.ends_with("Gemm")) return sizes(x) * sizes(y, -1);
-    if (op.find("MatMul") != std::string::npos) return sizes(y) * sizes(x, -1);
-    if (op == "LSTM" || op == "GRU" || op == "RNN")
-      return sizes(x, 0, 2) * (sizes(node.input(1)) + sizes(node.input(2)));
-    if (node.is("Attention", kTercelDomain)) {
-      return sizes(y, 0, -1) * sizes(node.input(1), -2, -1) * (sizes(x, -1) + sizes(y, -1));
-    }
-    return 0;
-  }
-};
+  cost.is_complete &= work.is_exact();
+  return cost;
+}
 
 RunCost cost_of(Model model, const std::vector<std::optional<Shape>>& shapes) {
   freeze_defaults(model.graph);
@@ -77,10 +39,10 @@ RunCost cost_of(Model model, const std::vector<std::optional<Shape>>& shapes) {
     if (shapes[i]) model.graph.inputs()[i]->type.shape = to_dims(*shapes[i]);
   }
   Graph graph = import_graph(std::move(model));
-  RunCost cost = CostCounter(graph).cost;
+  RunCost cost = count_cost(graph);
   if (!cost.is_complete) {  // Folding, which takes longer, may settle more shapes and branches.
     optimize(graph);
-    cost = CostCounter(graph).cost;
+    cost = count_cost(graph);
   }
   cost.input_shapes = shapes;
   return cost;

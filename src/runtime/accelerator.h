@@ -1,0 +1,66 @@
+// What a provider other than the CPU offers: it takes whole pieces of a graph.
+#pragma once
+
+#include "ops/op.h"
+
+namespace tercel {
+
+/// The owner of a tensor whose elements are in a device's memory. Such a tensor is dense, and has no address.
+class DeviceBuffer : public Buffer {
+ public:
+  /// Null for a tensor in main memory.
+  static const DeviceBuffer* of(const Tensor& tensor) {
+    return dynamic_cast<const DeviceBuffer*>(tensor.owner().get());
+  }
+
+  /// The provider's short name.
+  virtual std::string_view provider() const = 0;
+  /// A copy in main memory of `self`, which this owns.
+  virtual Tensor download(const Tensor& self) const = 0;
+  /// A copy of any tensor on this device.
+  virtual Tensor upload(const Tensor& tensor) const = 0;
+  /// Takes over the memory of `source`, which is on the same device and is not used again.
+  virtual void take(const DeviceBuffer& source) const = 0;
+};
+
+/// Any number of threads may run it at once.
+class CompiledPiece {
+ public:
+  virtual ~CompiledPiece() = default;
+  /// `inputs` are dense. Each of `outputs` receives a dense tensor that shares memory with nothing. One that
+  /// starts as a device's tensor asks for its result on that device, which the piece need not grant.
+  virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const = 0;
+  /// Whether its inputs may be on a device.
+  virtual bool takes_device_tensors() const { return false; }
+};
+
+class Accelerator {
+ public:
+  virtual ~Accelerator() = default;
+
+  /// Such as "WebGpuExecutionProvider".
+  std::string name;
+  /// The hardware, in words.
+  std::string device;
+  /// Else it is offered standard operators, unless an earlier accelerator has had the graph optimized.
+  bool wants_optimized_graph = true;
+  /// Takes whatever it can, however small.
+  bool keeps_islands = false;
+
+  /// Why it cannot take a node of `graph`, or nothing if it can. The node has no subgraphs, and its inputs
+  /// and outputs are tensors of known element types.
+  virtual std::string refusal(const Graph& graph, const Node& node) const = 0;
+  /// An error of ErrorCode::Unsupported leaves the piece to the next provider, and is given as the reason.
+  virtual std::unique_ptr<CompiledPiece> compile(Graph piece) const = 0;
+};
+
+/// The attribute that marks shape arithmetic, while an accelerator looks at a graph and in its pieces.
+inline constexpr std::string_view kShapeArithmetic = "tercel.shape_arithmetic";
+
+/// Whether the node's results follow from constants and shapes alone.
+inline bool is_shape_arithmetic(const Node& node) { return node.attributes.has(kShapeArithmetic); }
+inline bool follows_from_shapes(const Edge& edge) {
+  return edge.producer ? is_shape_arithmetic(*edge.producer) : !edge.is_input;
+}
+
+}  // namespace tercel

@@ -1,0 +1,279 @@
+#include "runtime/partition.h"
+
+#include <map>
+#include <unordered_map>
+
+#include "passes/passes.h"
+#include "passes/rules.h"
+#include "runtime/piece.h"
+#include "runtime/work_estimate.h"
+
+namespace tercel {
+namespace {
+
+// Round figures for a desktop CPU and a device across a bus. They only have to tell islands from continents.
+constexpr double kCpuMultiplyAddsPerSecond = 5e10;
+constexpr double kCpuBytesPerSecond = 2e10;
+constexpr double kBusBytesPerSecond = 5e9;
+constexpr double kRoundTripSeconds = 1e-4;
+constexpr double kAssumedSize = 16;
+
+constexpr std::string_view kIsland = "its island would cost more in copies than it saves";
+constexpr std::string_view kArithmetic = "it is shape arithmetic";
+
+NodePlacement placement_of(const Node& node, std::string reason) {
+  return {.node = node.name,
+          .op_type = node.op_type,
+          .origins = node.origins.empty() ? std::vector{node.name} : node.origins,
+          .provider = "CPUExecutionProvider",
+          .device = "CPU",
+          .reason = std::move(reason)};
+}
+
+/// What holds for every accelerator.
+std::string common_refusal(const Node& node) {
+  if (is_piece(node)) return "it is taken";
+  if (!node.subgraphs().empty()) return "control flow runs on the CPU, with its bodies";
+  if (node.op->context) return "it is a custom operator";
+  if (node.op->is_random) return "it may draw random numbers";
+  for (const auto* edges : {&node.inputs, &node.outputs}) {
+    for (const Edge* edge : *edges) {
+      if (edge && (!edge->type.is_tensor() || edge->type.dtype == DType::Undefined))
+        return format("it works on {}", edge->type);
+    }
+  }
+  return {};
+}
+
+void mark_shape_arithmetic(Graph& graph) {
+  for (Node& node : graph.nodes()) {
+    node.attributes.erase(kShapeArithmetic);
+    if (!common_refusal(node).empty()) continue;
+    if (node.op->reads_only_shapes ||
+        std::ranges::all_of(node.inputs, [](Edge* edge) { return !edge || follows_from_shapes(*edge); })) {
+      node.attributes.set(std::string(kShapeArithmetic), int64_t{1});
+    }
+  }
+}
+
+/// Chooses the pieces of one accelerator.
+class Choice {
+ public:
+  struct Entry {
+    std::string refusal;
+    bool taken = false;
+    /// How many times a path to this node leaves the device. Taken nodes of one level make one piece, which
+    /// is the fewest that leave the graph without cycles.
+    int level = 0;
+    Entry* leader = nullptr;
+
+    /// Stands for the connected part of a piece.
+    Entry* island() {
+      Entry* entry = this;
+      while (entry->leader != entry) entry = entry->leader = entry->leader->leader;
+      return entry;
+    }
+  };
+
+  Choice(const Graph& graph, const Accelerator& accelerator) : graph_(graph) {
+    for (const Node& node : graph.nodes()) {
+      std::string& refusal = entries_[&node].refusal = common_refusal(node);
+      try {
+        if (refusal.empty()) refusal = accelerator.refusal(graph, node);
+      } catch (const Error& error) {
+        rethrow_at(node, error);
+      }
+    }
+    do {
+      take();
+      find_islands();
+    } while (drop_islands(accelerator.keeps_islands));
+  }
+
+  Entry& operator[](const Node* node) { return entries_.at(node); }
+
+ private:
+  /// Shape arithmetic goes with the nodes that it reads, so that it splits no piece, or else with its users.
+  void take() {
+    const auto is_taken = [&](const Node* node) { return node && (*this)[node].taken; };
+    for (const Node& node : graph_.nodes()) {
+      (*this)[&node].taken = (*this)[&node].refusal.empty() &&
+                             (!is_shape_arithmetic(node) || std::ranges::any_of(node.inputs, [&](Edge* edge) {
+                               return edge && is_taken(edge->producer);
+                             }));
+    }
+    for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
+      Entry& entry = (*this)[&*node];
+      entry.taken |=
+          entry.refusal.empty() && std::ranges::all_of(node->outputs, [&](Edge* edge) {
+            return !edge || (edge->output_count == 0 && std::ranges::all_of(edge->users, is_taken));
+          });
+    }
+  }
+
+  void find_islands() {
+    for (const Node& node : graph_.nodes()) {
+      Entry& entry = (*this)[&node];
+      entry.level = 0;
+      entry.leader = &entry;
+      std::vector<Entry*> sources;
+      for (const Edge* edge : node.inputs) {
+        if (edge && edge->producer) sources.push_back(&(*this)[edge->producer]);
+      }
+      for (const Entry* source : sources)
+        entry.level = std::max(entry.level, source->level + (source->taken && !entry.taken));
+      for (Entry* source : sources) {
+        if (entry.taken && source->taken && source->level == entry.level)
+          entry.island()->leader = source->island();
+      }
+    }
+  }
+
+  /// Returns whether it dropped any. What borders no other work is no island: it is all that was asked for.
+  bool drop_islands(bool keeps_islands) {
+    struct Balance {
+      double saved = 0;
+      double cost = kRoundTripSeconds;
+      bool reads_data = false;
+      bool borders_work = false;
+    };
+    std::unordered_map<Entry*, Balance> balances;
+    WorkEstimate work(kAssumedSize);
+    for (const Node& node : graph_.nodes()) {
+      if (!(*this)[&node].taken || is_shape_arithmetic(node)) continue;
+      Entry* island = (*this)[&node].island();
+      Balance& balance = balances[island];
+      const auto is_outside = [&](const Node* other) { return !other || (*this)[other].island() != island; };
+      double bytes = 0;
+      for (const Edge* edge : node.inputs) {
+        if (!edge || follows_from_shapes(*edge)) continue;
+        bytes += work.bytes(edge);
+        if (!is_outside(edge->producer)) continue;
+        balance.cost += work.bytes(edge) / static_cast<double>(edge->users.size()) / kBusBytesPerSecond;
+        balance.borders_work |= edge->producer != nullptr;
+      }
+      for (const Edge* edge : node.outputs) {
+        if (!edge) continue;
+        bytes += work.bytes(edge);
+        const bool crosses = std::ranges::any_of(edge->users, is_outside);
+        if (crosses || edge->output_count > 0) balance.cost += work.bytes(edge) / kBusBytesPerSecond;
+        balance.borders_work |= crosses;
+      }
+      balance.reads_data = true;
+      if (node.op->view && !node.is("Gather")) continue;
+      balance.saved += work.multiply_adds(node) / kCpuMultiplyAddsPerSecond + bytes / kCpuBytesPerSecond;
+    }
+    bool dropped = false;
+    for (const Node& node : graph_.nodes()) {
+      Entry& entry = (*this)[&node];
+      if (!entry.taken) continue;
+      const Balance& balance = balances[entry.island()];
+      if (balance.reads_data && (keeps_islands || balance.saved > (balance.borders_work ? balance.cost : 0)))
+        continue;
+      entry.refusal = is_shape_arithmetic(node) ? kArithmetic : kIsland;
+      dropped = true;
+    }
+    return dropped;
+  }
+
+  const Graph& graph_;
+  std::unordered_map<const Node*, Entry> entries_;
+};
+
+class Partitioner {
+ public:
+  explicit Partitioner(Graph& graph) : graph_(graph) {}
+
+  void offer(const Accelerator& accelerator) {
+    mark_shape_arithmetic(graph_);
+    Choice choice(graph_, accelerator);
+    std::map<std::pair<int, bool>, std::vector<Node*>> stages;
+    for (Node& node : graph_.nodes()) stages[{choice[&node].level, choice[&node].taken}].push_back(&node);
+    for (const auto& [stage, nodes] : stages) {
+      for (Node* node : nodes) graph_.move(*node, nullptr);
+      if (stage.second) {
+        hand_over(nodes, accelerator);
+        continue;
+      }
+      for (const Node* node : nodes) note(*node, accelerator, choice[node].refusal);
+    }
+    for (Node& node : graph_.nodes()) node.attributes.erase(kShapeArithmetic);
+    graph_.prune();
+  }
+
+  /// Rewrites make new nodes, of which the accelerators that have had their turn are asked afresh.
+  void optimize_after(std::span<const std::shared_ptr<const Accelerator>> earlier) {
+    optimize(graph_);
+    reasons_.clear();
+    for (const auto& accelerator : earlier) {
+      mark_shape_arithmetic(graph_);
+      Choice choice(graph_, *accelerator);
+      for (const Node& node : graph_.nodes())
+        note(node, *accelerator,
+             choice[&node].taken ? "it had its turn before a rewrite" : choice[&node].refusal);
+    }
+  }
+
+  std::vector<NodePlacement> finish() {
+    for (const Node& node : graph_.nodes()) {
+      if (!is_piece(node)) placements_.push_back(placement_of(node, reasons_[&node]));
+    }
+    return std::move(placements_);
+  }
+
+ private:
+  void note(const Node& node, const Accelerator& accelerator, std::string_view refusal) {
+    std::string& reason = reasons_[&node];
+    reason += format("{}{}: {}", reason.empty() ? "" : "; ", accelerator.name,
+                     refusal.empty() ? kArithmetic : refusal);
+  }
+
+  /// `nodes` are the last of the graph so far.
+  void hand_over(const std::vector<Node*>& nodes, const Accelerator& accelerator) {
+    std::vector<NodePlacement> placed;
+    for (const Node* node : nodes) {
+      NodePlacement& placement = placed.emplace_back(placement_of(*node, reasons_[node]));
+      placement.provider = accelerator.name;
+      placement.device = accelerator.device;
+      placement.piece = pieces_;
+    }
+    try {
+      replace_by_piece(graph_, nodes, accelerator, format("piece {}", pieces_));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Unsupported) throw;
+      for (const Node* node : nodes) note(*node, accelerator, error.what());
+      return;
+    }
+    ++pieces_;
+    placements_.insert(placements_.end(), placed.begin(), placed.end());
+  }
+
+  Graph& graph_;
+  std::unordered_map<const Node*, std::string> reasons_;
+  std::vector<NodePlacement> placements_;
+  int pieces_ = 0;
+};
+
+}  // namespace
+
+std::vector<NodePlacement> optimize_and_partition(Graph& graph, const Accelerators& accelerators) {
+  Partitioner partitioner(graph);
+  bool optimized = accelerators.empty() || accelerators[0]->wants_optimized_graph;
+  optimized ? optimize(graph) : simplify(graph);
+  for (size_t i = 0; i < accelerators.size(); ++i) {
+    if (accelerators[i]->wants_optimized_graph && !std::exchange(optimized, true))
+      partitioner.optimize_after(std::span(accelerators).first(i));
+    partitioner.offer(*accelerators[i]);
+  }
+  std::vector<NodePlacement> placements = partitioner.finish();
+  if (!optimized) optimize(graph);
+  return placements;
+}
+
+std::vector<NodePlacement> place_on_cpu(const Graph& graph, std::string_view reason) {
+  std::vector<NodePlacement> placements;
+  for (const Node& node : graph.nodes()) placements.push_back(placement_of(node, std::string(reason)));
+  return placements;
+}
+
+}  // namespace tercel

@@ -1,0 +1,31 @@
+// A piece that an accelerator has taken, as one node; and tensors that stay on its device.
+#pragma once
+
+#include "runtime/accelerator.h"
+#include "runtime/program.h"
+
+namespace tercel {
+
+/// Compiles `nodes`, which are neighbours in the graph's order, and puts one node in their place. If it
+/// throws, the graph is as it was.
+void replace_by_piece(Graph& graph, const std::vector<Node*>& nodes, const Accelerator& accelerator,
+                      std::string name);
+bool is_piece(const Node& node);
+
+/// A program whose inputs and outputs may be on a device. They stay there if only pieces touch their
+/// elements, and else are copied through main memory. An output with no element type receives a new tensor on
+/// its device.
+class DeviceProgram {
+ public:
+  DeviceProgram(Graph graph, const ProgramOptions& options);
+
+  /// See Program::run().
+  void run(std::span<const Value> inputs, std::span<Value> outputs, const RunControl& control) const;
+
+ private:
+  std::vector<bool> input_may_stay_;
+  std::vector<std::string> output_names_;
+  Program program_;
+};
+
+}  // namespace tercel
