@@ -269,6 +269,16 @@ bool contradicts(const Type& a, const Type& b) {
           !std::equal(a.shape->begin(), a.shape->end(), b.shape->begin(), b.shape->end(), may_match));
 }
 
+std::string encode_model(const Model& model) {
+  const Message whole = ModelWriter(model).encode();
+  TERCEL_CHECK(whole.size() <= kLargestProtobuf, ErrorCode::Unsupported,
+               "as ONNX it takes {} bytes, which is above protobuf's limit", whole.size());
+  std::string bytes;
+  bytes.reserve(whole.size());
+  whole.emit([&](std::string_view piece) { bytes += piece; });
+  return bytes;
+}
+
 std::string write_model(const Model& model, const std::string& path, const WriteOptions& options) {
   if (!options.external_data) {
     const Message whole = ModelWriter(model).encode();

@@ -19,4 +19,7 @@ struct WriteOptions {
 /// of PATH.1.data, PATH.2.data and so on. Returns that path, or an empty one.
 std::string write_model(const Model& model, const std::string& path, const WriteOptions& options = {});
 
+/// The bytes of a file with all its weights inside. Fails above protobuf's limit.
+std::string encode_model(const Model& model);
+
 }  // namespace tercel
