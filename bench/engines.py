@@ -23,6 +23,7 @@ class SessionEngine:
     label: str
     package: str
     precision: str | None = None
+    provider: str = "CPUExecutionProvider"
 
     def module(self) -> Any:
         return importlib.import_module(self.package)
@@ -33,7 +34,9 @@ class SessionEngine:
         options.log_severity_level = 3
         if self.precision:
             options.precision = self.precision
-        return self.module().InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        if self.provider not in self.module().get_available_providers():  # Else the CPU would be timed.
+            raise RuntimeError(f"{self.package} has no {self.provider}")
+        return self.module().InferenceSession(str(path), options, providers=[self.provider])
 
     def load(self, path: Path, threads: int) -> Runner:
         return partial(self.session(path, threads).run, None)
@@ -82,7 +85,10 @@ ORT = SessionEngine("ORT", "onnxruntime")
 ENGINES: dict[str, SessionEngine | OpenVino | TrainingLibrary] = {
     "tercel": SessionEngine("Tercel", "tercel"),
     "tercel-fast": SessionEngine("Tercel fast", "tercel", "fast"),
+    "tercel-webgpu": SessionEngine("Tercel WebGPU", "tercel", provider="WebGpuExecutionProvider"),
+    "tercel-openvino": SessionEngine("Tercel OpenVINO", "tercel", provider="OpenVINOExecutionProvider"),
     "ort": ORT,
+    "ort-webgpu": SessionEngine("ORT WebGPU", "onnxruntime", provider="WebGpuExecutionProvider"),
     "openvino": OpenVino("OpenVINO f32", "f32"),
     "openvino-bf16": OpenVino("OpenVINO bf16", "bf16"),
     "library": TrainingLibrary(),

@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(tercel_python NOMINSIZE NB_SUPPRESS_WARNINGS
-  src/custom_operator.cpp src/module.cpp src/session.cpp src/tools.cpp src/values.cpp src/vision.cpp)
+  src/custom_operator.cpp src/module.cpp src/providers.cpp src/session.cpp src/tools.cpp src/values.cpp src/vision.cpp)
 target_compile_options(tercel_python PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(tercel_python PRIVATE tercel Python::NumPy)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

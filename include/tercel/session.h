@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "tercel/custom_operator.h"
+#include "tercel/placement.h"
 #include "tercel/run_options.h"
 
 namespace tercel {
@@ -25,7 +26,8 @@ struct SessionOptions {
   int threads = 0;
   Optimization optimization = Optimization::All;
   Precision precision = Precision::Default;
-  /// Names from available_providers(), in order of preference. Empty means the CPU.
+  /// Names from available_providers(), in order of preference; the CPU takes the rest. Options follow a name
+  /// as in "openvino:device_type=GPU;cache_dir=cache".
   std::vector<std::string> providers = {};
   /// Leaves weights that need no packing in the mapped file, which must then not change while the session
   /// lives.
@@ -75,6 +77,8 @@ class TERCEL_API Session {
   const ModelMetadata& metadata() const;
   /// As in SessionOptions.
   int threads() const;
+  /// Where each node of the main graph runs, and why.
+  std::span<const NodePlacement> placement() const;
 
   /// A position in inputs() followed by overridable_inputs(). Throws if there is no such input.
   size_t input_index(std::string_view name) const;

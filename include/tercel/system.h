@@ -13,7 +13,7 @@ namespace tercel {
 TERCEL_API std::string_view version();
 /// The instruction set in use, such as "avx512": the CPU's best, or the lower one that TERCEL_ISA names.
 TERCEL_API std::string_view isa();
-/// The names that SessionOptions::providers may hold.
+/// The names that SessionOptions::providers may hold: those whose plug-ins are installed, then "cpu".
 TERCEL_API std::vector<std::string> available_providers();
 
 struct Peaks {

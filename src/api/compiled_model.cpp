@@ -6,7 +6,6 @@
 #include "api/value_type.h"
 #include "passes/passes.h"
 #include "providers/cpu/cpu_provider.h"
-#include "tercel/system.h"
 
 namespace tercel {
 namespace {
@@ -65,11 +64,6 @@ void add_outputs(Graph& graph, const std::vector<std::string>& names) {
 }  // namespace
 
 ProgramOptions program_options(const SessionOptions& options) {
-  const std::vector<std::string> available = available_providers();
-  for (const std::string& name : options.providers) {
-    TERCEL_CHECK(std::count(available.begin(), available.end(), name), ErrorCode::Unsupported,
-                 "there is no provider \"{}\"; this build has: {}", name, join(available));
-  }
   ProgramOptions result{.keep_weights_mapped = options.keep_weights_mapped};
   if (options.optimization == Optimization::Off) return result;
   result.providers.push_back(make_cpu_provider({.fast_precision = options.precision == Precision::Fast}));
@@ -112,7 +106,8 @@ CompiledModel::CompiledModel(Model model, const SessionOptions& options)
     : metadata(metadata_of(model)),
       custom_(options.custom_operators),
       optimizes_(options.optimization != Optimization::Off),
-      program_options_(program_options(options)) {
+      program_options_(program_options(options)),
+      accelerators_(open_accelerators(options)) {
   add_outputs(model.graph, options.extra_outputs);
   visit_graphs(model, [&](Graph& graph) { custom_.note_declared_types(graph); });
 
@@ -134,22 +129,25 @@ CompiledModel::CompiledModel(Model model, const SessionOptions& options)
   std::vector<size_t> fed(required_inputs);
   std::iota(fed.begin(), fed.end(), 0);
   const std::vector<Graph::Declaration> declared = model.graph.declared_outputs;
-  Graph graph = prepare(std::move(model), fed);
+  Graph graph = prepare(std::move(model), fed, placement);
   for (size_t i = 0; i < declared.size(); ++i) {
     outputs.push_back({declared[i].name, merge(declared[i].type, graph.outputs()[i]->type)});
   }
-  program_ = std::make_unique<Program>(std::move(graph), program_options_);
+  program_ = std::make_unique<DeviceProgram>(std::move(graph), program_options_);
 }
 
-const Program& CompiledModel::program(const std::vector<size_t>& fed) const {
+const DeviceProgram& CompiledModel::program(const std::vector<size_t>& fed) const {
   if (fed.size() == required_inputs) return *program_;
   const std::lock_guard lock(variants_mutex_);
-  std::unique_ptr<Program>& variant = variants_[fed];
-  if (!variant) variant = std::make_unique<Program>(prepare(clone(*source_), fed), program_options_);
+  std::unique_ptr<DeviceProgram>& variant = variants_[fed];
+  std::vector<NodePlacement> unreported;
+  if (!variant)
+    variant = std::make_unique<DeviceProgram>(prepare(clone(*source_), fed, unreported), program_options_);
   return *variant;
 }
 
-Graph CompiledModel::prepare(Model model, const std::vector<size_t>& fed) const {
+Graph CompiledModel::prepare(Model model, const std::vector<size_t>& fed,
+                             std::vector<NodePlacement>& placed) const {
   std::vector<Edge*> edges;
   for (const size_t index : fed) {
     edges.push_back(model.graph.inputs()[index]);
@@ -160,7 +158,8 @@ Graph CompiledModel::prepare(Model model, const std::vector<size_t>& fed) const 
   }
   model.graph.set_inputs(std::move(edges));
   Graph graph = import_graph(std::move(model), custom_.definitions());
-  if (optimizes_) optimize(graph);
+  placed =
+      optimizes_ ? optimize_and_partition(graph, accelerators_) : place_on_cpu(graph, "optimization is off");
   return graph;
 }
 

@@ -3,7 +3,8 @@
 #include <mutex>
 
 #include "api/custom_operators.h"
-#include "runtime/program.h"
+#include "api/providers.h"
+#include "runtime/piece.h"
 #include "tercel/session.h"
 
 namespace tercel {
@@ -32,23 +33,26 @@ class CompiledModel {
   size_t required_inputs = 0;
   std::vector<ValueInfo> outputs;
   ModelMetadata metadata;
+  /// In the program with every default as a constant.
+  std::vector<NodePlacement> placement;
 
-  const Program& program() const { return *program_; }
+  const DeviceProgram& program() const { return *program_; }
   /// The program whose inputs are these entries of `inputs`, in ascending order.
-  const Program& program(const std::vector<size_t>& fed) const;
+  const DeviceProgram& program(const std::vector<size_t>& fed) const;
 
  private:
-  /// Makes constants of the inputs beyond `fed`, and optimizes.
-  Graph prepare(Model model, const std::vector<size_t>& fed) const;
+  /// Makes constants of the inputs beyond `fed`, optimizes and partitions.
+  Graph prepare(Model model, const std::vector<size_t>& fed, std::vector<NodePlacement>& placed) const;
 
   CustomOperators custom_;
   bool optimizes_;
   ProgramOptions program_options_;
-  std::unique_ptr<Program> program_;
+  Accelerators accelerators_;
+  std::unique_ptr<DeviceProgram> program_;
   /// Kept only if there are defaults to override.
   std::optional<Model> source_;
   mutable std::mutex variants_mutex_;
-  mutable std::map<std::vector<size_t>, std::unique_ptr<Program>> variants_;
+  mutable std::map<std::vector<size_t>, std::unique_ptr<DeviceProgram>> variants_;
 };
 
 }  // namespace tercel

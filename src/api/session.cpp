@@ -179,6 +179,8 @@ const ModelMetadata& Session::metadata() const { return state_->model.metadata; 
 
 int Session::threads() const { return state_->threads; }
 
+std::span<const NodePlacement> Session::placement() const { return state_->model.placement; }
+
 size_t Session::input_index(std::string_view name) const {
   const auto found = state_->input_positions.find(name);
   TERCEL_CHECK(found != state_->input_positions.end(), "the model has no input \"{}\"; its inputs are: {}",

@@ -9,8 +9,6 @@ std::string_view version() { return TERCEL_VERSION; }
 
 std::string_view isa() { return cpu_isa(); }
 
-std::vector<std::string> available_providers() { return {"cpu"}; }
-
 Peaks measure_peaks(int threads) {
   const ThreadScope scope(threads);
   const CpuPeaks peaks = measure_cpu_peaks();

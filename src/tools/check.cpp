@@ -134,12 +134,18 @@ void count_share(Graph& graph, const Provider& provider, ProviderShare& share) {
 }
 
 ProviderShare share_of(const std::string& path, const std::string& provider) {
+  ProviderShare share = {provider};
+  if (provider != "cpu") {
+    const Session session(path, {.providers = {provider}});
+    for (const NodePlacement& node : session.placement())
+      ++(node.piece < 0 ? share.left : share.taken)[node.op_type];
+    return share;
+  }
   Model model = read_model(path);
   freeze_defaults(model.graph);
   Graph graph = import_graph(std::move(model));
   optimize(graph);
-  ProviderShare share = {provider};
-  count_share(graph, *program_options({.providers = {provider}}).providers.front(), share);
+  count_share(graph, *program_options({}).providers.front(), share);
   return share;
 }
 

@@ -80,7 +80,7 @@ def node_model(op, inputs, *, outputs=1, constants=(), symbolic=False, opset=OPS
     return make_model([node], declared, results, weights, opset), feeds
 
 
-def load(model, optimize=True, **options):
+def load(model, optimize=True, providers=None, **options):
     """A session for a ModelProto, text, bytes or a Path. `options` are fields of SessionOptions."""
     settings = tercel.SessionOptions()
     if not optimize:
@@ -89,7 +89,7 @@ def load(model, optimize=True, **options):
         setattr(settings, name, value)
     model = parse_model(model) if isinstance(model, str) else model
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return tercel.InferenceSession(source, settings)
+    return tercel.InferenceSession(source, settings, providers)
 
 
 def run(model, feeds, optimize=True, **options):

@@ -109,6 +109,7 @@ NB_MODULE(_tercel, module) {
   bind_descriptions(module);
   bind_session(module);
   bind_tools(module);
+  bind_providers(module);
   bind_vision(module);
   module.def("version", [] { return to_text(version()); });
   module.def("isa", [] { return to_text(isa()); }, "The instruction set in use, such as 'avx512'.");

@@ -49,19 +49,23 @@ class PythonSession {
  public:
   /// `source` is a path (str) or a model (bytes).
   void load(nb::handle source, const nb::dict& settings) {
-    SessionOptions options = options_of(settings);
     if (session_) throw nb::type_error("this session is loaded already; make a new one");
-    if (!PyBytes_Check(source.ptr())) {
-      const std::string path = from_text(source);
+    reload(source, settings);
+  }
+
+  /// Loads the same model with other settings. Runs in progress finish on the old one.
+  void reload(nb::handle source, const nb::dict& settings) {
+    SessionOptions options = options_of(settings);
+    const bool is_path = !PyBytes_Check(source.ptr());
+    const std::string path = is_path ? from_text(source) : "";
+    if (!is_path && !session_) bytes_ = nb::borrow<nb::bytes>(source);
+    const std::span model = is_path ? std::span<const std::byte>()
+                                    : std::span(static_cast<const std::byte*>(bytes_.data()), bytes_.size());
+    options.keep_weights_mapped |= !is_path;
+    session_ = [&] {
       const nb::gil_scoped_release unlocked;
-      session_.emplace(path, options);
-      return;
-    }
-    bytes_ = nb::borrow<nb::bytes>(source);
-    const std::span model(static_cast<const std::byte*>(bytes_.data()), bytes_.size());
-    options.keep_weights_mapped = true;
-    const nb::gil_scoped_release unlocked;
-    session_.emplace(model, options, std::make_shared<HeldBytes>());
+      return is_path ? Session(path, options) : Session(model, options, std::make_shared<HeldBytes>());
+    }();
   }
 
   const Session& session() const {
@@ -85,20 +89,32 @@ class PythonSession {
     return results;
   }
 
-  /// `bound` maps the names of outputs to an array to fill, or to None. Returns their values in that order.
+  /// `bound` maps the names of outputs to an array or a DeviceTensor to fill, to the name of a device, or to
+  /// None. Returns their values in that order.
   nb::list run_bound(nb::handle feeds, const nb::dict& bound, const Terminator* terminator) const {
     std::vector<Value> outputs(session().outputs().size());
     std::vector<std::pair<size_t, nb::object>> targets;
     Lenders lenders;
     for (const auto [name, array] : bound) {
       const size_t index = session().output_index(name_in(name));
-      if (!array.is_none()) outputs[index] = to_writable_tensor(array, lenders);
+      if (PyUnicode_Check(array.ptr())) {
+        outputs[index] = output_on(from_text(array));
+      } else if (nb::isinstance<DeviceTensor>(array)) {
+        outputs[index] = nb::cast<const DeviceTensor&>(array).tensor;
+      } else if (!array.is_none()) {
+        outputs[index] = to_writable_tensor(array, lenders);
+      }
       targets.emplace_back(index, nb::borrow(array));
     }
     execute(feeds, outputs, terminator);
     nb::list results;
-    for (const auto& [index, array] : targets)
-      results.append(array.is_none() ? to_object(outputs[index]) : array);
+    for (const auto& [index, array] : targets) {
+      if (PyUnicode_Check(array.ptr())) {
+        results.append(DeviceTensor{outputs[index].tensor()});
+      } else {
+        results.append(array.is_none() ? to_object(outputs[index]) : array);
+      }
+    }
     return results;
   }
 
@@ -127,7 +143,8 @@ class PythonSession {
         throw Error(ErrorCode::InvalidArgument, "input \"" + info.name + "\": " + cause);
       };
       try {
-        inputs[index] = to_value(object, info.type, lenders);
+        inputs[index] = nb::isinstance<DeviceTensor>(object) ? nb::cast<const DeviceTensor&>(object).tensor
+                                                             : to_value(object, info.type, lenders);
       } catch (const Error& error) {
         refuse(error.what());
       } catch (const nb::python_error& error) {
@@ -148,8 +165,9 @@ class PythonSession {
     std::vector<StepProfile> traced;
     if (!trace.is_none() && !steps) options.profile = &traced;
     {
+      const Session running = *session_;
       const nb::gil_scoped_release unlocked;
-      session_->run_into(inputs, outputs, options);
+      running.run_into(inputs, outputs, options);
     }
     if (!traced.empty()) trace.attr("append")(list_of(traced));
   }
@@ -179,6 +197,7 @@ SessionOptions options_of(const nb::dict& settings) {
   for (const auto [name, size] : nb::cast<nb::dict>(settings["fixed_sizes"])) {
     options.fixed_sizes[from_text(name)] = nb::cast<int64_t>(size);
   }
+  for (const nb::handle provider : settings["providers"]) options.providers.push_back(from_text(provider));
   for (const nb::handle op : settings["custom_operators"]) {
     options.custom_operators.push_back(custom_operator(from_text(op[0]), from_text(op[1]), op[2], op[3]));
   }
@@ -207,6 +226,7 @@ void bind_session(nb::module_& module) {
   nb::class_<PythonSession>(module, "Session")
       .def(nb::init<>())
       .def("_load", &PythonSession::load)
+      .def("_reload", &PythonSession::reload)
       .def("run", &PythonSession::run, "output_names"_a.none(), "input_feed"_a, "run_options"_a = nb::none(),
            "Returns the named outputs, or all of them if output_names is None.")
       .def("_run_bound", &PythonSession::run_bound, "input_feed"_a, "bound"_a, "run_options"_a = nb::none())

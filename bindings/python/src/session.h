@@ -6,6 +6,8 @@ namespace tercel::python {
 
 /// Adds the classes Session and RunOptions.
 void bind_session(nb::module_& module);
+/// Adds DeviceTensor, and what tells of the providers.
+void bind_providers(nb::module_& module);
 /// Adds what tercel.tools is made of.
 void bind_tools(nb::module_& module);
 /// Adds what tercel.vision is made of.
@@ -14,6 +16,11 @@ void bind_vision(nb::module_& module);
 /// `settings` is what SessionOptions._settings() returns.
 SessionOptions options_of(const nb::dict& settings);
 nb::list list_of(const std::vector<StepProfile>& steps);
+
+/// Only a run's own inputs and outputs may be such a tensor.
+struct DeviceTensor {
+  Tensor tensor;
+};
 
 /// The model of an InferenceSession, which may own its bytes and so must outlive any copy.
 const Session& session_of(nb::handle session);

@@ -1,5 +1,7 @@
 #include "values.h"
 
+#include "session.h"
+
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
@@ -179,6 +181,7 @@ Value to_value(nb::handle object, const ValueType& type, Lenders& lenders) {
   need_numpy();
   if (PyArray_Check(object.ptr())) return tensor_of_array(object, lenders);
   if (object.is_none()) return {};
+  if (nb::isinstance<DeviceTensor>(object)) return to_host(nb::cast<const DeviceTensor&>(object).tensor);
   if (nb::hasattr(object, "_contents")) return to_value(object.attr("_contents"), type, lenders);  // OrtValue
   static const ValueType unknown;
   const ValueType& element = type.element ? *type.element : unknown;

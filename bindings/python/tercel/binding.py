@@ -16,11 +16,20 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     ElementType = DTypeLike | int
+    Tensor = NDArray[Any] | _tercel.DeviceTensor
+
+
+def _device(device_type: str) -> str | None:
+    """The provider whose memory this is, or None for main memory."""
+    name = device_type.lower()
+    if name != "cpu" and (name != "webgpu" or name not in _tercel.available_providers()):
+        raise InvalidArgument(f'this build has no memory on {device_type!r}; use "cpu"')
+    return None if name == "cpu" else name
 
 
 def _require_cpu(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise InvalidArgument(f'this build has no memory on {device_type!r}; use "cpu"')
+    if _device(device_type):
+        raise InvalidArgument(f"memory on {device_type!r} has no address; bind an OrtValue instead")
 
 
 def _dtype(element_type: ElementType) -> np.dtype[Any]:
@@ -56,11 +65,12 @@ def _type_name(contents: Any) -> str:
         key, value = next(iter(contents.items()), (0, 0.0))
         element = np.float32(value) if isinstance(value, float) else value
         return f"map({names[_tercel.onnx_type(type(key))]},{_type_name(element)})"
-    return f"tensor({names[_tercel.onnx_type(np.asarray(contents).dtype)]})"
+    tensor = contents if isinstance(contents, _tercel.DeviceTensor) else np.asarray(contents)
+    return f"tensor({names[_tercel.onnx_type(tensor.dtype)]})"
 
 
 class OrtValue:
-    """An input or output. A tensor shares its memory with the array that it came from, and with numpy()."""
+    """An input or output. On the CPU a tensor shares its memory with its source array and with numpy()."""
 
     def __init__(self, contents: Any) -> None:
         self._contents = contents
@@ -71,8 +81,8 @@ class OrtValue:
     ) -> OrtValue:
         import numpy as np
 
-        _require_cpu(device_type)
-        return cls(np.asarray(numpy_obj, order="C"))
+        array, device = np.asarray(numpy_obj, order="C"), _device(device_type)
+        return cls(_tercel.to_device(array, device) if device else array)
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: NDArray[Any], onnx_element_type: int) -> OrtValue:
@@ -101,19 +111,26 @@ class OrtValue:
 
         return cls(np.from_dlpack(data))
 
-    def numpy(self) -> NDArray[Any]:
+    def _tensor(self) -> Tensor:
         if not self.is_tensor():
             raise InvalidArgument("this OrtValue holds no tensor")
-        array: NDArray[Any] = self._contents
-        return array
+        tensor: Tensor = self._contents
+        return tensor
+
+    def numpy(self) -> NDArray[Any]:
+        tensor = self._tensor()
+        return tensor.copy() if isinstance(tensor, _tercel.DeviceTensor) else tensor
 
     def update_inplace(self, data: NDArray[Any] | OrtValue) -> None:
-        target, source = self.numpy(), data.numpy() if isinstance(data, OrtValue) else data
-        if source.dtype != target.dtype or source.size != target.size:
+        target, source = self._tensor(), data.numpy() if isinstance(data, OrtValue) else data
+        if source.dtype != target.dtype or source.size != math.prod(target.shape):
             raise InvalidArgument(
                 f"cannot fill {target.dtype}{target.shape} from {source.dtype}{source.shape}"
             )
-        target[...] = source.reshape(target.shape)
+        if isinstance(target, _tercel.DeviceTensor):
+            target.update(source.reshape(target.shape))
+        else:
+            target[...] = source.reshape(target.shape)
 
     def has_value(self) -> bool:
         return self._contents is not None
@@ -131,24 +148,26 @@ class OrtValue:
         return _type_name(self._contents)
 
     def element_type(self) -> int:
-        return _tercel.onnx_type(self.numpy().dtype)
+        return _tercel.onnx_type(self._tensor().dtype)
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return math.prod(self.shape()) * self._tensor().dtype.itemsize
 
     def data_ptr(self) -> int:
+        _require_cpu(self.device_name())
         return self.numpy().ctypes.data
 
     def device_name(self) -> str:
-        return "cpu"
+        return self._contents.device if isinstance(self._contents, _tercel.DeviceTensor) else "cpu"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return self.numpy().astype(self.numpy().dtype if dtype is None else dtype, copy=bool(copy))
 
     def __dlpack__(self, **options: Any) -> Any:
+        _require_cpu(self.device_name())
         return self.numpy().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -162,7 +181,7 @@ class IOBinding:
         self._input_names = {i.name for i in session.get_inputs() + session.get_overridable_initializers()}
         self._output_names = {o.name for o in session.get_outputs()}
         self._inputs: dict[str, Any] = {}
-        self._targets: dict[str, NDArray[Any] | None] = {}
+        self._targets: dict[str, Tensor | str | None] = {}
         self._results: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -195,21 +214,22 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         """With no `buffer_ptr`, each run allocates the output anew."""
-        _require_cpu(device_type)
         if buffer_ptr is None:
-            self._bind_target(name, None)
+            self._bind_target(name, _device(device_type))
         elif element_type is None or shape is None:
             raise InvalidArgument("element_type and shape must be given with buffer_ptr")
         else:
+            _require_cpu(device_type)
             self._bind_target(name, _array_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._bind_target(name, ortvalue.numpy())
+        self._bind_target(name, ortvalue._tensor())
 
-    def _bind_target(self, name: str, array: NDArray[Any] | None) -> None:
+    def _bind_target(self, name: str, target: Tensor | str | None) -> None:
         if name not in self._output_names:
             raise InvalidArgument(f'the model has no output "{name}"; it has {sorted(self._output_names)}')
-        self._targets[name] = self._results[name] = array
+        self._targets[name] = target
+        self._results[name] = None if isinstance(target, str) else target
 
     def _run(self, session: _tercel.Session, run_options: _tercel.RunOptions | None) -> None:
         if not self._targets:
@@ -232,6 +252,6 @@ class IOBinding:
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        """Memory on the CPU is always in step."""
+        """Runs and copies return only once they are done."""
 
     synchronize_outputs = synchronize_inputs

@@ -3,10 +3,20 @@
 from . import _tercel
 
 CPU_PROVIDER = "CPUExecutionProvider"
+_PROVIDERS = {
+    "webgpu": "WebGpuExecutionProvider",
+    "openvino": "OpenVINOExecutionProvider",
+    "cpu": CPU_PROVIDER,
+}
 
 
 def get_available_providers() -> list[str]:
-    return [CPU_PROVIDER]
+    """Those whose plug-ins are installed, then the CPU."""
+    return [_PROVIDERS[name] for name in _tercel.available_providers()]
+
+
+def get_all_providers() -> list[str]:
+    return list(_PROVIDERS.values())
 
 
 def get_device() -> str:
@@ -21,7 +31,6 @@ def _accept(*args: object, **kwargs: object) -> None:
     """Does nothing: Tercel keeps no log, sends no telemetry and needs no GPU libraries."""
 
 
-get_all_providers = get_available_providers
 get_version_string = _tercel.version
 set_default_logger_severity = set_default_logger_verbosity = _accept
 enable_telemetry_events = disable_telemetry_events = _accept

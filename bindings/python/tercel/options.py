@@ -128,6 +128,7 @@ class SessionOptions:
             "extra_outputs": self.extra_outputs,
             "fixed_sizes": self._fixed_sizes,
             "custom_operators": self._custom_ops,
+            "providers": [],
         }
 
 

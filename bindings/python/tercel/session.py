@@ -19,6 +19,32 @@ if TYPE_CHECKING:
     Providers = Sequence[str | tuple[str, dict[Any, Any]]]
 
 
+def _chosen_providers(
+    providers: Providers | None, provider_options: Sequence[dict[Any, Any]] | None
+) -> dict[str, dict[str, str]]:
+    """Each provider's options, in order. One that this build lacks warns, and the next takes its place."""
+    chosen: dict[str, dict[str, str]] = {}
+    for i, provider in enumerate([providers] if isinstance(providers, str) else providers or []):
+        listed = provider_options[i] if provider_options and i < len(provider_options) else {}
+        name, options = (provider, listed) if isinstance(provider, str) else provider
+        if name == CPU_PROVIDER:
+            chosen.setdefault(name, {})
+        elif name in get_available_providers():
+            chosen.setdefault(name, {str(key): str(value) for key, value in options.items()})
+        else:
+            warnings.warn(f"the provider {name!r} is not available; running without it", stacklevel=3)
+    return chosen | {CPU_PROVIDER: {}}
+
+
+def _provider_settings(chosen: dict[str, dict[str, str]]) -> dict[str, Any]:
+    return {
+        "providers": [
+            f"{name}:" + ";".join(f"{key}={value}" for key, value in options.items())
+            for name, options in chosen.items()
+        ]
+    }
+
+
 class InferenceSession(_tercel.Session):
     """A loaded model. Any number of threads may call run() at once."""
 
@@ -44,11 +70,11 @@ class InferenceSession(_tercel.Session):
         # The snapshot also keeps custom operators alive: the extension holds no reference to them.
         self._loaded_options = (sess_options or SessionOptions())._copy()
         self._sess_options = sess_options or SessionOptions()
-        InferenceSession.set_providers(self, providers, provider_options)
+        self._provider_options = _chosen_providers(providers, provider_options)
         self._open(source)
 
     def _open(self, source: str | bytes) -> None:
-        self._load(source, self._loaded_options._settings())
+        self._load(source, self._loaded_options._settings() | _provider_settings(self._provider_options))
         self._traced_runs: list[list[_tercel.StepProfile]] | None = None
         if self._loaded_options.enable_profiling:
             self._traced_runs = []
@@ -60,7 +86,8 @@ class InferenceSession(_tercel.Session):
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values, run_options)]
+        feeds = {name: getattr(value, "_contents", value) for name, value in input_dict_ort_values.items()}
+        return [OrtValue(result) for result in self.run(output_names, feeds, run_options)]
 
     def run_async(
         self,
@@ -92,7 +119,7 @@ class InferenceSession(_tercel.Session):
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return self._providers
+        return list(self._provider_options)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return self._provider_options
@@ -100,13 +127,15 @@ class InferenceSession(_tercel.Session):
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[dict[Any, Any]] | None = None
     ) -> None:
-        """A provider that this build lacks warns, and the CPU takes its place."""
-        for provider in [providers] if isinstance(providers, str) else providers or []:
-            name = provider if isinstance(provider, str) else provider[0]
-            if name not in get_available_providers():
-                warnings.warn(f"the provider {name!r} is not available; running on the CPU", stacklevel=3)
-        self._providers = [CPU_PROVIDER]
-        self._provider_options: dict[str, dict[str, str]] = {CPU_PROVIDER: {}}
+        """Loads the model again if they differ from those in use."""
+        chosen = _chosen_providers(providers, provider_options)
+        if list(chosen.items()) != list(self._provider_options.items()):
+            self._reload(self._source, self._loaded_options._settings() | _provider_settings(chosen))
+            self._provider_options = chosen
+
+    def get_placement(self) -> list[_tercel.NodePlacement]:
+        """Where each node runs, and why the providers that were preferred left it."""
+        return _tercel.placement(self)
 
     def disable_fallback(self) -> None:
         """Does nothing: a run that fails is never tried again on another provider."""

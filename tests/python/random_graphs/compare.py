@@ -82,10 +82,11 @@ def sensitivity(g, reference, feeds):
         ]
 
 
-def check_seed(seed):
+def check_seed(seed, providers=None):
+    """Returns the optimized session."""
     g, outputs = generate(seed)
     model = g.model(outputs)
-    reference, optimized = load(model, optimize=False), load(model)
+    reference, optimized = load(model, optimize=False), load(model, providers=providers)
     # The first case runs again, after the others have changed every shape.
     for case in [*range(CASES), 0]:
         feeds = {name: arrays[case] for name, arrays in g.feeds.items()}
@@ -100,3 +101,4 @@ def check_seed(seed):
                     f"{actual.dtype}{list(actual.shape)}\n{actual}\n"
                     f"expected {wanted.dtype}{list(wanted.shape)}\n{wanted}"
                 )
+    return optimized

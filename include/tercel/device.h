@@ -1,0 +1,25 @@
+// Tensors that stay in a GPU's memory between runs.
+//
+// Such a tensor has a type and a shape but no address: pass it only to a Session and to these functions. It
+// is an input like any other. As an entry of run_into()'s outputs it is filled, and may be an input too.
+#pragma once
+
+#include <string_view>
+
+#include "tercel/tensor.h"
+
+namespace tercel {
+
+/// A copy of `tensor` on a device. `provider` is as in SessionOptions::providers; sessions that give the same
+/// options share the device.
+TERCEL_API Tensor to_device(const Tensor& tensor, const std::string& provider);
+/// An entry for run_into()'s outputs, which the run replaces by a new tensor on that device.
+TERCEL_API Tensor output_on(const std::string& provider);
+/// A copy in main memory of a device's tensor; any other tensor as it is.
+TERCEL_API Tensor to_host(const Tensor& tensor);
+/// Copies `source`, which may be anywhere, into a device's tensor of the same type and shape.
+TERCEL_API void update_on_device(const Tensor& target, const Tensor& source);
+/// "cpu", or the name of the provider that holds it.
+TERCEL_API std::string_view device_of(const Tensor& tensor);
+
+}  // namespace tercel

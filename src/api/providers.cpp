@@ -1,0 +1,151 @@
+#include "api/providers.h"
+
+#include <cstdlib>
+#include <mutex>
+
+#include "core/os_files.h"
+#include "core/os_library.h"
+#include "providers/gpu/gpu_provider.h"
+#include "providers/handover/handover.h"
+#include "tercel/device.h"
+#include "tercel/system.h"
+
+namespace tercel {
+namespace {
+
+struct Plugin {
+  std::string_view name;
+  /// ONNX Runtime's name for it.
+  std::string_view long_name;
+  /// It implements gpu::Device; else handover::Engine.
+  bool is_gpu;
+
+  std::string path() const {
+    const char* folder = std::getenv("TERCEL_PROVIDER_PATH");
+    return format("{}/{}", folder ? folder : os::own_folder(), os::module_file(format("tercel_{}", name)));
+  }
+};
+
+constexpr Plugin kPlugins[] = {
+    {"webgpu", "WebGpuExecutionProvider", true},
+    {"openvino", "OpenVINOExecutionProvider", false},
+};
+
+/// "name" or "name:key=value;key=value".
+struct Request {
+  explicit Request(std::string_view text) {
+    const std::string_view name = text.substr(0, text.find(':'));
+    for (const Plugin& candidate : kPlugins) {
+      if ((name == candidate.name || name == candidate.long_name) && os::exists(candidate.path()))
+        plugin = &candidate;
+    }
+    TERCEL_CHECK(plugin || name == "cpu" || name == "CPUExecutionProvider", ErrorCode::Unsupported,
+                 "there is no provider \"{}\"; this build has: {}", name, join(available_providers()));
+    for (size_t start = name.size() + 1, end = 0; start < text.size(); start = end + 1) {
+      end = std::min(text.find(';', start), text.size());
+      const std::string_view option = text.substr(start, end - start);
+      const size_t equals = option.find('=');
+      TERCEL_CHECK(equals != std::string::npos, "provider \"{}\": expected key=value, got \"{}\"", name,
+                   option);
+      options[std::string(option.substr(0, equals))] = option.substr(equals + 1);
+    }
+    if (const auto islands = options.extract("islands")) {
+      keeps_islands = islands.mapped() == "keep";
+      TERCEL_CHECK(keeps_islands || islands.mapped() == "drop",
+                   "provider \"{}\": islands must be keep or drop", name);
+    }
+  }
+
+  template <class Open>
+  auto* open(const char* function) const {
+    try {
+      return reinterpret_cast<Open*>(os::load_function(plugin->path(), function))(options);
+    } catch (const Error& error) {
+      fail(error.code(), "{}: {}", plugin->long_name, error.what());
+    }
+  }
+
+  /// One for each set of options, until it is lost. None is closed at exit, when its driver may be gone.
+  std::shared_ptr<gpu::Device> device() const {
+    TERCEL_CHECK(plugin && plugin->is_gpu, "the provider \"{}\" keeps its tensors in main memory",
+                 plugin ? plugin->name : "cpu");
+    static std::mutex mutex;
+    static auto* devices =
+        new std::map<std::pair<const Plugin*, decltype(options)>, std::shared_ptr<gpu::Device>>;
+    const std::scoped_lock lock(mutex);
+    std::shared_ptr<gpu::Device>& device = (*devices)[{plugin, options}];
+    if (!device || device->is_lost()) device.reset(open<gpu::OpenDevice>("tercel_open_device"));
+    return device;
+  }
+
+  /// Null for the CPU.
+  const Plugin* plugin = nullptr;
+  std::map<std::string, std::string> options;
+  bool keeps_islands = false;
+};
+
+std::unique_ptr<Accelerator> open_accelerator(Request request, const SessionOptions& session) {
+  const bool fast = session.precision == Precision::Fast;
+  if (request.plugin->is_gpu) return gpu::make_accelerator(request.device(), fast);
+  request.options["precision"] = fast ? "fast" : "default";
+  request.options["threads"] = format("{}", session.threads);
+  return handover::make_accelerator(
+      std::shared_ptr<handover::Engine>(request.open<handover::OpenEngine>("tercel_open_engine")));
+}
+
+}  // namespace
+
+std::vector<std::string> available_providers() {
+  std::vector<std::string> names;
+  for (const Plugin& plugin : kPlugins) {
+    if (os::exists(plugin.path())) names.emplace_back(plugin.name);
+  }
+  names.emplace_back("cpu");
+  return names;
+}
+
+Accelerators open_accelerators(const SessionOptions& options) {
+  Accelerators accelerators;
+  bool is_wanted = options.optimization != Optimization::Off;
+  for (const std::string& text : options.providers) {
+    const Request request(text);
+    is_wanted &= request.plugin != nullptr;
+    if (!is_wanted) continue;
+    std::unique_ptr<Accelerator> accelerator = open_accelerator(request, options);
+    accelerator->name = request.plugin->long_name;
+    accelerator->keeps_islands = request.keeps_islands;
+    accelerators.push_back(std::move(accelerator));
+  }
+  return accelerators;
+}
+
+Tensor output_on(const std::string& provider) {
+  const Request request(provider);
+  std::shared_ptr<gpu::Device> device = request.device();
+  return {DType::Undefined,
+          {0},
+          nullptr,
+          std::make_shared<gpu::GpuBuffer>(std::move(device), std::string(request.plugin->name))};
+}
+
+Tensor to_device(const Tensor& tensor, const std::string& provider) {
+  const Tensor request = output_on(provider);
+  return DeviceBuffer::of(request)->upload(tensor);
+}
+
+Tensor to_host(const Tensor& tensor) { return gpu::on_host(tensor); }
+
+void update_on_device(const Tensor& target, const Tensor& source) {
+  const DeviceBuffer* device = DeviceBuffer::of(target);
+  TERCEL_CHECK(device && source.dtype() == target.dtype() && source.shape() == target.shape(),
+               "cannot fill {} on \"{}\" from {}", target, device_of(target), source);
+  const Tensor copied = device->upload(source);
+  device->take(*DeviceBuffer::of(copied));
+}
+
+std::string_view device_of(const Tensor& tensor) {
+  const DeviceBuffer* device = DeviceBuffer::of(tensor);
+  return device ? device->provider() : "cpu";
+}
+
+}  // namespace tercel

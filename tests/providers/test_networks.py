@@ -1,0 +1,36 @@
+"""The benchmark's float models, on each provider against the CPU."""
+
+import pytest
+from on_provider import CPU, PROVIDERS, WEBGPU, operators_on, piece_count
+from support import load
+
+from bench import catalog, compare, export, store
+
+
+def smallest_inputs(name):
+    """Software Vulkan is slow."""
+    feeds = [store.load_inputs(name, case) for case in store.cases(name)]
+    sizes = [sum(array.size for array in feed.values()) for feed in feeds]
+    return feeds[sizes.index(min(sizes))]
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("name", [*catalog.FLOAT, "mobilenetv3_large_fp16"])
+def test_network(name, provider):
+    if not export.ensure([name]):
+        pytest.skip(export.NO_YOLOX)
+    path = store.model_path(name)
+    session, reference = load(path, providers=[provider]), load(path)
+    allowed = compare.tolerance(name, False)
+    feed = smallest_inputs(name)
+    assert compare.error(name, session.run(None, feed), reference.run(None, feed), allowed) <= allowed
+
+    assert not {"Conv", "MatMul", "Attention"} & set(operators_on(session, CPU))
+    if provider == WEBGPU:
+        assert piece_count(session) == 1
+        left = [
+            e["op_type"]
+            for e in session.get_placement()
+            if e["piece"] < 0 and "shape arithmetic" not in e["reason"]
+        ]
+        assert not left or left[0] == "TopK"
