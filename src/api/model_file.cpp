@@ -1,0 +1,10 @@
+#include "tercel/model_file.h"
+
+#include "format/onnx_reader.h"
+#include "format/onnx_writer.h"
+
+namespace tercel {
+
+void repack(const std::string& from, const std::string& to) { write_model(read_model(from), to); }
+
+}  // namespace tercel
