@@ -1,6 +1,10 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
 add_executable(tercel_cli ${sources})
 set_target_properties(tercel_cli PROPERTIES OUTPUT_NAME tercel)
+if(WIN32)
+  enable_language(RC)
+  target_sources(tercel_cli PRIVATE windows/tercel.rc)
+endif()
 target_compile_options(tercel_cli PRIVATE -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
 # Nothing here is hot, and the option and JSON libraries compile twice as fast this way.
 target_compile_options(tercel_cli PRIVATE $<$<CONFIG:Release>:-O1>)

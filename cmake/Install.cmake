@@ -4,6 +4,9 @@ include(CMakePackageConfigHelpers)
 if(SKBUILD)  # A wheel keeps everything inside the package.
   set(library_folder tercel)
   set(command_folder tercel/bin)
+  if(WIN32)  # A program finds its libraries beside it.
+    set(command_folder tercel)
+  endif()
 else()
   set(library_folder ${CMAKE_INSTALL_LIBDIR})
   set(command_folder ${CMAKE_INSTALL_BINDIR})
@@ -19,6 +22,10 @@ endif()
 if(SKBUILD)
   set_target_properties(tercel tercel_python PROPERTIES INSTALL_RPATH ${origin})
   install(TARGETS tercel_python DESTINATION ${library_folder})
+  if(WIN32)  # All else is linked statically there.
+    install(TARGETS tercel RUNTIME DESTINATION ${library_folder})
+    return()
+  endif()
   install(TARGETS tercel RUNTIME_DEPENDENCY_SET linked DESTINATION ${library_folder})
   # The wheel carries the shared libraries that it was linked with, but for those that every system has.
   install(RUNTIME_DEPENDENCY_SET linked DESTINATION ${library_folder} PRE_EXCLUDE_REGEXES

@@ -1,4 +1,7 @@
+// The POSIX systems; os_windows.cpp has the same for Windows.
 #include "core/os.h"
+
+#ifndef _WIN32
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -7,7 +10,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#if defined(__aarch64__) && defined(__APPLE__)
+#ifdef __APPLE__
 #include <sys/sysctl.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <asm/hwcap.h>
@@ -76,6 +79,15 @@ int64_t cgroup_cores() {
     if (group.empty()) return cores;
     group.resize(group.rfind('/'));
   }
+}
+#endif
+
+#ifdef __APPLE__
+/// Zero if there is no such setting.
+int system_setting(const char* name) {
+  int value = 0;
+  size_t size = sizeof value;
+  return sysctlbyname(name, &value, &size, nullptr, 0) == 0 ? value : 0;
 }
 #endif
 
@@ -192,12 +204,44 @@ void* allocate_pages(size_t bytes) {
 
 void free_pages(void* pages, size_t bytes) { munmap(pages, bytes); }
 
+#ifdef __linux__
+int worthwhile_cores(const std::string& folder, std::span<const int> cores) {
+  // A little core's capacity overstates its narrow vector units, so it must promise a clear gain.
+  constexpr double kLeastGain = 1.25;
+  // The kernel leaves a little spread among cores of one kind.
+  constexpr double kAlike = 0.85;
+  std::vector<double> capacities;
+  for (const int core : cores) {
+    std::ifstream file(format("{}/cpu{}/cpu_capacity", folder, core));
+    if (!(file >> capacities.emplace_back())) return static_cast<int>(cores.size());
+  }
+  std::sort(capacities.rbegin(), capacities.rend());
+  int best = 0;
+  double slowest = 0;
+  for (int count = 1; count <= std::ssize(capacities); ++count) {
+    const double capacity = capacities[count - 1];
+    if (capacity < kAlike * slowest && count * capacity < kLeastGain * best * slowest) continue;
+    best = count;
+    slowest = capacity;
+  }
+  return best;
+}
+#endif
+
 int available_cores() {
   int64_t cores = std::thread::hardware_concurrency();
 #ifdef __linux__
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    std::vector<int> numbers;
+    for (int core = 0; core < CPU_SETSIZE; ++core) {
+      if (CPU_ISSET(core, &allowed)) numbers.push_back(core);
+    }
+    cores = worthwhile_cores("/sys/devices/system/cpu", numbers);
+  }
   cores = std::min(cores, cgroup_cores());
+#elif defined(__APPLE__)
+  if (const int fast = system_setting("hw.perflevel0.logicalcpu"); fast > 0) cores = fast;
 #endif
   return static_cast<int>(std::max<int64_t>(cores, 1));
 }
@@ -224,14 +268,12 @@ void on_fork_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler
 
 bool has_arm_feature([[maybe_unused]] ArmFeature feature) {
 #if defined(__aarch64__) && defined(__APPLE__)
-  int value = 0;
-  size_t size = sizeof value;
-  const char* name =
-      feature == ArmFeature::DotProduct ? "hw.optional.arm.FEAT_DotProd" : "hw.optional.arm.FEAT_I8MM";
-  return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value != 0;
+  constexpr const char* kNames[] = {"hw.optional.arm.FEAT_FP16", "hw.optional.arm.FEAT_DotProd",
+                                    "hw.optional.arm.FEAT_I8MM"};
+  return system_setting(kNames[static_cast<int>(feature)]) != 0;
 #elif defined(__aarch64__) && defined(__linux__)
-  return feature == ArmFeature::DotProduct ? getauxval(AT_HWCAP) & HWCAP_ASIMDDP
-                                           : getauxval(AT_HWCAP2) & HWCAP2_I8MM;
+  if (feature == ArmFeature::ByteMatrices) return getauxval(AT_HWCAP2) & HWCAP2_I8MM;
+  return getauxval(AT_HWCAP) & (feature == ArmFeature::Halves ? HWCAP_ASIMDHP : HWCAP_ASIMDDP);
 #else
   return false;
 #endif
@@ -242,3 +284,5 @@ int64_t nanoseconds() {
 }
 
 }  // namespace tercel::os
+
+#endif

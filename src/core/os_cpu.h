@@ -2,12 +2,20 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <string>
 
 namespace tercel::os {
 
-enum class ArmFeature : uint8_t { DotProduct, ByteMatrices };
+enum class ArmFeature : uint8_t { Halves, DotProduct, ByteMatrices };
 
 /// False on other CPUs, and on systems that do not say.
 bool has_arm_feature(ArmFeature feature);
+
+#ifdef __linux__
+/// How many of these cores are worth a thread, by the capacities in `folder`, which is laid out as
+/// /sys/devices/system/cpu. Threads get equal shares of a loop, so the slowest one sets the pace of all.
+int worthwhile_cores(const std::string& folder, std::span<const int> cores);
+#endif
 
 }  // namespace tercel::os

@@ -10,13 +10,23 @@ namespace {
 
 using Path = std::filesystem::path;
 
+// A path made from plain characters would be read in Windows' code page.
+Path path_of(std::string_view text) { return std::u8string(text.begin(), text.end()); }
+
+std::string text_of(const Path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+Path real_path(const std::string& path) { return path_of(os::real_path(path)); }
+
 bool climbs_out(const Path& relative) { return relative.empty() || *relative.begin() == ".."; }
 
 }  // namespace
 
 ExternalData ExternalData::beside(const std::string& file) {
-  const Path folder = Path(file).parent_path();
-  ExternalData data(folder.empty() ? "." : folder.string());
+  const Path folder = path_of(file).parent_path();
+  ExternalData data(folder.empty() ? "." : text_of(folder));
   data.model_ = file;
   return data;
 }
@@ -30,23 +40,23 @@ const os::Bytes& ExternalData::open(std::string_view location) {
       location);
   TERCEL_CHECK(location.find('\0') == std::string_view::npos, ErrorCode::InvalidModel,
                "its external data has a zero byte in its name, so is no file in the model's folder");
-  const Path relative = Path(location).lexically_normal();
+  const Path relative = path_of(location).lexically_normal();
   TERCEL_CHECK(!relative.has_root_path() && !climbs_out(relative), ErrorCode::InvalidModel,
                "its external data \"{}\" is not a path inside the model's folder", location);
-  const std::string path = (folder_ / relative).string();
+  const std::string path = text_of(path_of(folder_) / relative);
   TERCEL_CHECK(os::exists(path), ErrorCode::NoSuchFile,
                "its external data \"{}\" is missing; that file must be kept with the model", path);
 
   // In a Hugging Face cache, the model and its data are both links into one folder of blobs.
-  const Path real = os::real_path(path);
-  const bool allowed = !climbs_out(real.lexically_relative(os::real_path(folder_))) ||
-                       (!model_.empty() && real.parent_path() == Path(os::real_path(model_)).parent_path());
+  const Path real = real_path(path);
+  const bool allowed = !climbs_out(real.lexically_relative(real_path(folder_))) ||
+                       (!model_.empty() && real.parent_path() == real_path(model_).parent_path());
   TERCEL_CHECK(allowed, ErrorCode::InvalidModel,
                "its external data \"{}\" is a link to \"{}\", outside the model's folder", location,
-               real.string());
+               text_of(real));
 
-  os::Bytes& file = by_real_path_[real.string()];
-  if (!file.owner) file = os::map_file(real.string());
+  os::Bytes& file = by_real_path_[text_of(real)];
+  if (!file.owner) file = os::map_file(text_of(real));
   by_location_.emplace(location, &file);
   return file;
 }
