@@ -33,7 +33,8 @@ bool supports(Isa set) {
     default: break;
   }
 #elif defined(__aarch64__)
-  if (set == Isa::NeonDot) return os::has_arm_feature(os::ArmFeature::DotProduct);
+  if (set == Isa::NeonDot)
+    return os::has_arm_feature(os::ArmFeature::DotProduct) && os::has_arm_feature(os::ArmFeature::Halves);
   if (set == Isa::NeonI8mm)
     return supports(Isa::NeonDot) && os::has_arm_feature(os::ArmFeature::ByteMatrices);
 #endif

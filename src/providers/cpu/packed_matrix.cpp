@@ -7,6 +7,7 @@
 #include "core/parallel.h"
 #include "core/shape.h"
 #include "providers/cpu/kernels/bytes.h"
+#include "providers/cpu/kernels/halves.h"
 
 namespace tercel::cpu {
 namespace {
@@ -176,7 +177,8 @@ bool is_dense(const PackedMatrix& weights) {
 }
 
 std::string_view suffix_of(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::Plain ? "" : arithmetic == Arithmetic::Paired ? " paired" : " int16";
+  if (arithmetic == Arithmetic::Plain) return "";
+  return arithmetic == Arithmetic::Paired ? " paired" : kShortsAreHalves ? " float16" : " int16";
 }
 
 }  // namespace tercel::cpu

@@ -5,6 +5,7 @@
 #include "core/parallel.h"
 #include "core/shape.h"
 #include "providers/cpu/kernels/bytes.h"
+#include "providers/cpu/kernels/halves.h"
 
 namespace tercel::cpu {
 namespace {
@@ -64,7 +65,8 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
   auto* sums =
       static_cast<std::byte*>(pieces > 1 ? thread_scratch(rows.count * row_bytes, kSumScratch) : nullptr);
 
-  TileSums done = {nullptr, panel.vectors, 0, panel.columns, matrix.arithmetic == Arithmetic::Short};
+  TileSums done = {nullptr, panel.vectors, 0, panel.columns,
+                   matrix.arithmetic == Arithmetic::Short && !kShortsAreHalves};
   if (rows.scales) {
     done.column_scales = matrix.column_scales + panel.column;
     done.bias = matrix.bias + panel.column;

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
-from harness import floats
+from harness import floats, pick
 from support import load, node_model, run
 
+import tercel
+
 DEPTH, COLUMNS = 512, 192
-PRODUCT_BOUND = {"default": 2e-6, "fast": 2e-4}
+IN_FLOAT16 = tercel.isa() in ("neondot", "neoni8mm")
+PRODUCT_BOUND = {"default": 2e-6, "fast": 4e-3 if IN_FLOAT16 else 2e-4}
 """Of an element's error, over the norms of its row and its column once their depths are balanced."""
 WINOGRAD_BOUND = 3e-5
 """Of an element's error, over the largest sum of magnitudes that its own pixel has."""
@@ -87,7 +90,23 @@ def test_zeros_infinities_and_nan_stay_in_their_rows():
     np.testing.assert_array_equal(actual[special], expected[special])
     np.testing.assert_array_equal(np.delete(actual, special, 0), np.delete(clean, special, 0))
     assert not clean[:, 9].any()
-    assert np.isnan(product(x, w, "fast")[[8, 9, 20]]).all()
+    spoiled = product(x, w, "fast")[[8, 9, 20]]
+    # Arm's baseline has no 16-bit products.
+    assert np.isnan(spoiled).all() or (tercel.isa() == "baseline" and not np.isfinite(spoiled).any())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_fast_layers_of_any_size(seed):
+    rng = np.random.default_rng(seed)
+    columns, size = pick(rng, 20, 24, 37, 64, 83), pick(rng, 1, 3)
+    channels = pick(rng, 31, 64, 70) if size == 3 else pick(rng, 65, 131, 256, 2101)
+    x, w = (
+        floats(rng, 1, channels, pick(rng, 1, 3, 8), pick(rng, 1, 5, 7)),
+        floats(rng, columns, channels, size, size),
+    )
+    layer = node_model("Conv", [x, w, floats(rng, columns) * 10], constants=[1, 2], pads=[size // 2] * 4)
+    actual, expected = run(*layer, precision="fast")[0], run(*layer, optimize=False)[0]
+    assert np.linalg.norm(actual - expected) < (2e-3 if IN_FLOAT16 else 6e-4) * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("precision", PRODUCT_BOUND)

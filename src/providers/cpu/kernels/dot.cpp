@@ -8,6 +8,11 @@ struct FloatArithmetic {
   using Sums = Floats;
   using Words = Floats;
   TERCEL_INLINE static Floats spread(const std::byte* word) { return splat(load<float>(word)); }
+#ifdef __aarch64__
+  TERCEL_INLINE static Floats lane(Floats row, int word, int /*v*/, int /*vectors*/) {
+    return splat(row[word]);
+  }
+#endif
   TERCEL_INLINE static Floats add_products(Floats sums, Floats a, Floats b) { return fma(a, b, sums); }
   TERCEL_INLINE static Floats to_floats(Floats sums) { return sums; }
 };

@@ -1,5 +1,6 @@
 #include "providers/cpu/kernels/operands.h"
 
+#include "providers/cpu/kernels/halves.h"
 #include "providers/cpu/simd/math.h"
 #include "providers/cpu/simd/transpose.h"
 
@@ -12,8 +13,38 @@ constexpr float kLargestShort = 16383;
 constexpr float kSmallest = 1e-30F;
 
 /// By Cauchy-Schwarz, vectors whose norms are below 2^15.5 have a product within int32. Rounding adds to a
-/// norm.
-float largest_norm(int64_t depth) { return 46300 - 0.5F * __builtin_sqrtf(static_cast<float>(depth)); }
+/// norm. For float16 the limit is 2^8, less room for the rounding of its sums.
+float largest_norm(int64_t depth) {
+  return kShortsAreHalves ? 240 : 46300 - 0.5F * __builtin_sqrtf(static_cast<float>(depth));
+}
+
+/// The lanes of a, then of b.
+TERCEL_INLINE Shorts to_shorts(Floats a, Floats b) {
+#ifdef __aarch64__
+  return bits_as<Shorts>(vcvt_high_f16_f32(vcvt_f16_f32(a), b));
+#else
+  return pack_shorts(round_to_ints(a), round_to_ints(b));
+#endif
+}
+
+/// Each lane of `even` and of `odd` in one word.
+TERCEL_INLINE Ints to_words(Floats even, Floats odd) {
+#ifdef __aarch64__
+  return bits_as<Ints>(to_shorts(vzip1q_f32(even, odd), vzip2q_f32(even, odd)));
+#else
+  return (round_to_ints(even) & 0xFFFF) | round_to_ints(odd) << 16;
+#endif
+}
+
+/// Regroups the words of each pair of vectors by depth: see HalfArithmetic.
+void split_words([[maybe_unused]] Shorts* panel, [[maybe_unused]] int vectors,
+                 [[maybe_unused]] int64_t words) {
+#ifdef __aarch64__
+  for (int64_t w = 0; w < words; ++w, panel += vectors) {
+    for (int v = 0; v + 1 < vectors; v += 2) store(panel + v, vuzpq_s16(panel[v], panel[v + 1]));
+  }
+#endif
+}
 
 /// The power of two within a factor of 1.42 of x.
 TERCEL_INLINE Floats nearest_power(Floats x) {
@@ -118,9 +149,7 @@ void scale_panel(float* panel, int vectors, int paired, const Scaling& scaling, 
     const Floats fine = squares > kSmallest ? scale_for(scaling, squares, largest) : splat(1.0F);
     store(scales + v * kLanes, largest > 0 ? 1.0F / rough / fine : Floats{});
     const auto scaled = [&](int64_t k) { return k < scaling.depth ? column[k * vectors] * fine : Floats{}; };
-    const auto word = [&](int64_t w) {
-      return (round_to_ints(scaled(2 * w)) & 0xFFFF) | round_to_ints(scaled(2 * w + 1)) << 16;
-    };
+    const auto word = [&](int64_t w) { return to_words(scaled(2 * w), scaled(2 * w + 1)); };
     Ints* to = static_cast<Ints*>(packed) + v;
     Ints pairs = {};
     for (int64_t w = 0; w < scaling.words; w += 2) {
@@ -135,6 +164,7 @@ void scale_panel(float* panel, int vectors, int paired, const Scaling& scaling, 
     }
     static_cast<Ints*>(initial)[v] = v >= paired ? Ints{} : scaling.to_shorts ? -pairs : pairs ^ INT32_MIN;
   }
+  if (scaling.to_shorts) split_words(static_cast<Shorts*>(packed), vectors, scaling.words);
 }
 
 struct RowSize {
@@ -222,9 +252,9 @@ bool scale_rows_as(const std::byte* const* rows, int64_t count, const Stencil st
       std::conditional_t<kShorts, Ints, Floats> pairs[2] = {};
       for (int64_t w = 0; w < scaling.words; w += kLanes) {
         if constexpr (kShorts) {
-          const Shorts words = pack_shorts(round_to_ints(load(from + 2 * w) * factor),
-                                           round_to_ints(load(from + 2 * w + kLanes) * factor));
+          const Shorts words = to_shorts(load(from + 2 * w) * factor, load(from + 2 * w + kLanes) * factor);
           store(to + 4 * w, words);
+          if (kShortsAreHalves) continue;
           pairs[0] = dot_shorts(pairs[0], words, bits_as<Shorts>(swap_lanes<1>(bits_as<Ints>(words))));
         } else {
           const Floats words = load(from + w) * factor;

@@ -2,9 +2,12 @@
 //   Sums, Words           vector types
 //   spread(pointer)       one word in every lane
 //   add_products(sums, a, b)
+//   lane(row, word, v, vectors)   only if the CPU multiplies by one lane of a register, as Arm does: what
+//                         vector v is multiplied by, out of several words of a row
 //   kWordBytes            only if a word of a row is not four bytes
 //   to_floats(sums)       only if its sums can be finished as floats, in registers
 //   convert(...)          instead of that, where the block and the Finish say how
+//   multiply_tile<vectors, rows>  only if its sums are not what the tile leaves in memory
 #pragma once
 
 #include "providers/cpu/kernels/dot.h"
@@ -12,6 +15,9 @@
 
 namespace tercel::cpu {
 namespace {
+
+template <class Arithmetic>
+constexpr bool kByLanes = requires { &Arithmetic::lane; };
 
 /// A block of sums in registers.
 template <class Arithmetic, bool kPaired, int kVectors, int kRows>
@@ -34,6 +40,24 @@ struct Tile {
     }
   }
 
+  /// With one load for each row, so that the multipliers spend no time on spreading words.
+  template <int kWords>
+  TERCEL_INLINE void multiply_by_lanes(const std::byte* const* rows, int64_t offset, const Words*& panel) {
+    Words a[kRows];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+      a[r] =
+          kWords == 1 ? bits_as<Words>(Ints{load<int32_t>(rows[r] + offset)}) : load<Words>(rows[r] + offset);
+    }
+    TERCEL_UNROLL for (int i = 0; i < kWords * kVectors; ++i) {
+      const int v = i % kVectors;
+      const Words b = *panel++;
+      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+        sums[r][v] =
+            Arithmetic::add_products(sums[r][v], Arithmetic::lane(a[r], i / kVectors, v, kVectors), b);
+      }
+    }
+  }
+
   /// `earlier` is what to carry on from if the job has no initial sums.
   TERCEL_INLINE void multiply(const TileJob& job, const std::byte* const* row_pointers, const Sums* earlier,
                               const std::byte*& prefetch) {
@@ -49,6 +73,7 @@ struct Tile {
 
     const auto* panel = reinterpret_cast<const Words*>(job.panel);
     const auto step = [&](int64_t offset) __attribute__((always_inline)) {
+      if constexpr (kByLanes<Arithmetic> && kStep == 1) return multiply_by_lanes<1>(rows, offset, panel);
       Words b[kStep][kVectors];
       TERCEL_UNROLL for (int i = 0; i < kStep * kVectors; ++i) b[i / kVectors][i % kVectors] = panel[i];
       panel += kStep * kVectors;
@@ -78,6 +103,16 @@ struct Tile {
     do {
       int64_t offset = *run;
       const int64_t end = offset + kWordBytes * job.run_words;
+      if constexpr (kByLanes<Arithmetic> && kStep == 1) {
+        const int64_t whole_end = end - (job.run_words & (kLanes - 1)) * 4;
+        _Pragma("GCC unroll 1") for (; offset != whole_end; offset += kVectorBytes) {
+          asm("" : "+r"(offset));
+          __builtin_prefetch(prefetch, 0, 2);
+          prefetch += kLanes * prefetch_step;
+          multiply_by_lanes<kLanes>(rows, offset, panel);
+        }
+        if (offset == end) continue;
+      }
       _Pragma("GCC unroll 1") do {
         // Hiding the offset keeps it one index for all rows, instead of a pointer for each to set up at every
         // run.
@@ -157,27 +192,38 @@ void multiply_and_finish(const TileJob& job, const std::byte* const* rows, const
   }
 }
 
+template <class Arithmetic, bool kPaired, int kVectors, int kRows>
+constexpr TileKernel tile_kernel() {
+  if constexpr (requires { Arithmetic::template multiply_tile<kVectors, kRows>({}, nullptr, nullptr); }) {
+    return Arithmetic::template multiply_tile<kVectors, kRows>;
+  } else {
+    return multiply_tile<Arithmetic, kPaired, kVectors, kRows>;
+  }
+}
+
 /// As many rows as leave registers for the panel's vectors, the rows' words and `spare` temporaries.
+template <class Arithmetic>
 constexpr int tallest_tile(bool paired, int vectors, int spare) {
   const int others = paired ? 2 * vectors + 4 : vectors + 1 + spare;
-  const int rows = (kRegisters - others) / vectors;
+  const int rows = kByLanes<Arithmetic> ? (kRegisters - 2 - vectors % 2 * spare) / (vectors + 1)
+                                        : (kRegisters - others) / vectors;
   return rows < kMostTileRows ? rows : kMostTileRows;
 }
 
-/// `kSpare` is how many registers add_products() needs.
+/// `kSpare` is how many registers add_products() needs, or lane() for an odd number of vectors.
 template <class Arithmetic, bool kPaired, int kSpare = 0>
 constexpr TileSet make_tiles() {
   TileSet tiles;
-  if constexpr (!kPaired || kRegisters >= 32) {
+  if constexpr (!kPaired || (kRegisters >= 32 && kLanes > 4)) {
     constexpr int kWidest = kRegisters < 32 ? 2 : kPaired ? 3 : 4;
     tiles.paired = kPaired;
     tiles.widest = kWidest;
     const auto add = [&]<int kVectors, int kRows>() {
       constexpr bool kPairs = kPaired && paired_vectors(kVectors) > 0;
-      constexpr int kTallest = tallest_tile(kPairs, kVectors, kSpare);
+      constexpr int kTallest = tallest_tile<Arithmetic>(kPairs, kVectors, kSpare);
       tiles.tallest[kVectors] = kTallest;
       if constexpr (kRows <= kTallest)
-        tiles.kernel[kVectors][kRows] = multiply_tile<Arithmetic, kPairs, kVectors, kRows>;
+        tiles.kernel[kVectors][kRows] = tile_kernel<Arithmetic, kPairs, kVectors, kRows>();
       if constexpr (kRows == kTallest && requires { &Arithmetic::to_floats; }) {
         tiles.finishing[kVectors] = multiply_and_finish<Arithmetic, kPairs, kVectors, kRows>;
       }

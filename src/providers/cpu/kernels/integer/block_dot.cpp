@@ -1,11 +1,13 @@
 #include "providers/cpu/kernels/block_dot.h"
 
-#include "providers/cpu/simd/simd.h"
+#include "providers/cpu/simd/bytes.h"
 
 namespace tercel::cpu {
 namespace {
 
-using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
+/// Arm's `sdot` takes only signed bytes, so 8-bit codes are read as 128 less.
+template <int kBits>
+constexpr bool kCentresCodes = kBits == 8 && (kIsa == Isa::NeonDot || kIsa == Isa::NeonI8mm);
 
 /// One token reads each weight once, from main memory; hardware prefetchers stop at every page.
 constexpr int kPrefetchBytes = 4096;
@@ -32,11 +34,11 @@ struct Parameters {
 /// Adds the products of eight unsigned bytes in each lane, from `w`, with eight signed ones, from `a`.
 template <int kBits>
 TERCEL_INLINE Ints dot_eight(Ints sums, const Ints (&w)[2], const Ints (&a)[2]) {
-#if defined(__AVX512VNNI__)
-  TERCEL_UNROLL for (int i = 0; i < 2; ++i) asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(w[i]), "v"(a[i]));
-#elif defined(__AVXVNNI__)
-  TERCEL_UNROLL for (int i = 0; i < 2;
-                     ++i) asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(w[i]), "x"(a[i]));
+#if defined(__ARM_FEATURE_DOTPROD)
+  constexpr auto kFlip = static_cast<int32_t>(kCentresCodes<kBits> ? 0x80808080 : 0);
+  sums = dot_bytes(dot_bytes(sums, a[0], w[0] ^ kFlip), a[1], w[1] ^ kFlip);
+#elif defined(TERCEL_DOT_BYTES)
+  sums = dot_bytes(dot_bytes(sums, w[0], a[0]), w[1], a[1]);
 #elif defined(__AVX2__)
   // Whole bytes would saturate these 16-bit sums, so they go by halves.
   TERCEL_UNROLL for (int shift = 0; shift < kBits; shift += 4) {
@@ -55,6 +57,17 @@ TERCEL_INLINE Ints dot_eight(Ints sums, const Ints (&w)[2], const Ints (&a)[2]) 
   return sums;
 }
 
+TERCEL_INLINE void spread_pair(const std::byte* words, Ints (&spread)[2]) {
+#ifdef __aarch64__
+  // `sdot` then reads each lane where it stands.
+  const auto pair = load<int32x2_t>(words);
+  spread[0] = vdupq_lane_s32(pair, 0);
+  spread[1] = vdupq_lane_s32(pair, 1);
+#else
+  TERCEL_UNROLL for (int i = 0; i < 2; ++i) spread[i] = splat(load<int32_t>(words + 4 * i));
+#endif
+}
+
 template <int kBits, int kRows>
 void multiply_integers(const BlockLayout& layout, const std::byte* panel, const std::byte* rows,
                        int64_t pitch, float* out) {
@@ -66,7 +79,12 @@ void multiply_integers(const BlockLayout& layout, const std::byte* panel, const 
     const auto header = [&](int r) { return load<GroupHeader>(headers + r * pitch); };
     Ints sums[kRows][kBlockVectors];
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-      sums[r][0] = sums[r][1] = layout.zero_vectors > 0 ? Ints{} : splat(header(r).correction);
+      const int32_t correction = header(r).correction;
+      Ints start = layout.zero_vectors > 0 ? Ints{} : splat(correction);
+      if constexpr (kCentresCodes<kBits>) {
+        start = layout.zero_vectors > 0 ? round_to_ints(splat(bits_as<float>(correction) * -128)) : Ints{};
+      }
+      sums[r][0] = sums[r][1] = start;
     }
     rows += sizeof(GroupHeader);
     const std::byte* end = rows + layout.group_size;
@@ -78,7 +96,8 @@ void multiply_integers(const BlockLayout& layout, const std::byte* panel, const 
         w[v][1] = kBits == 4 ? shift_right(weights[v], 4) & 0x0F0F0F0F : weights[kBlockVectors + v];
       }
       TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Ints a[] = {splat(load<int32_t>(rows + r * pitch)), splat(load<int32_t>(rows + r * pitch + 4))};
+        Ints a[2];
+        spread_pair(rows + r * pitch, a);
         TERCEL_UNROLL for (int v = 0; v < kBlockVectors; ++v) sums[r][v] =
             dot_eight<kBits>(sums[r][v], w[v], a);
       }
@@ -198,8 +217,8 @@ void decode_panel(const BlockLayout& layout, const std::byte* panel, float* out)
 /// two halves of a word of 4-bit codes do.
 template <bool kSplit, int... kByte>
 TERCEL_INLINE void store_bytes(std::byte* to, Ints first, Ints second, std::integer_sequence<int, kByte...>) {
-  using Bytes = int8_t __attribute__((vector_size(2 * kLanes)));
-  const Bytes bytes = __builtin_convertvector(pack_shorts(first, second), Bytes);
+  using Codes = int8_t __attribute__((vector_size(2 * kLanes)));
+  const Codes bytes = __builtin_convertvector(pack_shorts(first, second), Codes);
   store(to, __builtin_shufflevector(bytes, bytes,
                                     (kSplit ? kByte / 8 * 8 + kByte % 4 * 2 + kByte / 4 % 2 : kByte)...));
 }

@@ -21,6 +21,9 @@ struct ByteArithmetic {
   using Sums = Ints;
   using Words = Ints;
   TERCEL_INLINE static Ints spread(const std::byte* word) { return splat(load<int32_t>(word)); }
+#ifdef __ARM_FEATURE_DOTPROD
+  TERCEL_INLINE static Ints lane(Ints row, int word, int /*v*/, int /*vectors*/) { return splat(row[word]); }
+#endif
   TERCEL_INLINE static Ints add_products(Ints sums, Ints a, Ints b) {
 #ifdef TERCEL_DOT_BYTES
     return dot_bytes(sums, a, b);
@@ -158,7 +161,7 @@ TileSet byte_tiles(Output output) {
   TileSet tiles = kernels<ShortDotKernels>().plain;
 #endif
   const auto set_finishing = [&]<int kVectors>() {
-    constexpr int kRows = tallest_tile(false, kVectors, kSpare);
+    constexpr int kRows = tallest_tile<ByteArithmetic>(false, kVectors, kSpare);
     tiles.finishing[kVectors] = output == Output::Bytes ? multiply_and_requantize<kVectors, kRows>
                                 : output == Output::Floats
                                     ? multiply_and_finish<ByteArithmetic, false, kVectors, kRows>
