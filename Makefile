@@ -48,7 +48,7 @@ linters: .venv/.dev-installed
 	@requirements/install-debian $(CLANG_FORMAT) $(CLANG_TIDY)
 
 clean:
-	rm -rf build build-release
+	rm -rf build build-*
 
 build/build.ninja: | packages .venv/.build-installed
 	cmake --preset dev

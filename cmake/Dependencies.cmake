@@ -10,7 +10,13 @@ function(tercel_find_headers name header repository tag)
   endif()
   find_path(TERCEL_${name}_INCLUDE ${header})
   set(folder ${TERCEL_${name}_INCLUDE})
-  if(NOT folder)
+  if(NOT folder AND CMAKE_CROSSCOMPILING AND EXISTS /usr/include/${header})
+    # The build machine's copy serves any target, but the C library's headers beside it must stay out of sight.
+    set(folder ${PROJECT_BINARY_DIR}/headers)
+    cmake_path(GET header PARENT_PATH own)
+    file(MAKE_DIRECTORY ${folder})
+    file(CREATE_LINK /usr/include/${own} ${folder}/${own} SYMBOLIC)
+  elseif(NOT folder)
     # SOURCE_SUBDIR names a folder with no CMakeLists.txt, so that the library's own build is not added.
     FetchContent_Declare(${name}
       GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON SOURCE_SUBDIR no-build)
@@ -39,7 +45,7 @@ if(TERCEL_NPZ)
   if(TERCEL_MINIZIP_INCLUDE AND TERCEL_MINIZIP AND TERCEL_ZLIB)
     target_include_directories(tercel::minizip INTERFACE ${TERCEL_MINIZIP_INCLUDE}/minizip)
     target_link_libraries(tercel::minizip INTERFACE ${TERCEL_MINIZIP} ${TERCEL_ZLIB})
-    if(NOT APPLE)  # A system's archives fit in a shared library only if it does not export their symbols.
+    if(NOT APPLE AND NOT WIN32)  # A system's archives fit in a shared library only if it does not export their symbols.
       target_link_options(tercel::minizip INTERFACE LINKER:--exclude-libs,libminizip.a:libz.a)
     endif()
   else()
@@ -61,6 +67,10 @@ if(TERCEL_TESTS)
   find_package(GTest QUIET)
   if(NOT GTest_FOUND)
     set(INSTALL_GTEST OFF)
+    set(BUILD_GMOCK OFF)
+    if(EXISTS /usr/src/googletest)  # Debian's copy of the sources.
+      set(FETCHCONTENT_SOURCE_DIR_GOOGLETEST /usr/src/googletest)
+    endif()
     FetchContent_Declare(googletest
       GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG release-1.12.1 GIT_SHALLOW ON)
     FetchContent_MakeAvailable(googletest)

@@ -6,3 +6,11 @@ target_link_libraries(tercel_tests PRIVATE ${TERCEL_LAYERS} tercel::protozero GT
 
 enable_testing()
 add_test(NAME tercel_tests COMMAND tercel_tests)
+
+# For the platforms that have no Python here: see tests/ports.
+add_executable(tercel_runner EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/ports/runner.cpp)
+target_link_libraries(tercel_runner PRIVATE tercel)
+if(MINGW)
+  add_executable(tercel_ort_client EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/ports/ort_client.cpp)
+  target_link_options(tercel_ort_client PRIVATE -municode)
+endif()
