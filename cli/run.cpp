@@ -118,6 +118,7 @@ class Run final : public Command {
     options.extra_outputs = output_names_;
     const Session session(model_.path, options);
     const std::vector<std::string>& files = model_.input_files;
+    for (const std::string& file : files) protect(file, out_);
     if (files.size() == 1 && is_csv(files[0])) return on_table(session, files[0]);
     const bool wants_answers =
         files.size() == 1 && is_photo(files[0]) && output_names_.empty() && (out_.empty() || is_photo(out_));

@@ -12,6 +12,7 @@ class Rewriter : public Builder {
 
   /// That of the file, if the graph is to be saved. Building an operator that came later fails.
   const int opset;
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)
   Edge* operator()(std::string_view name, std::vector<Edge*> inputs, Attributes attributes = {});
 
   /// Puts `result`, which was just built, in place of `edge`. It keeps the old type, whose symbols later

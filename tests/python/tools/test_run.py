@@ -58,6 +58,7 @@ def test_classes_boxes_and_the_annotated_picture(tmp_path):
         changed = np.abs(np.int16(Image.open(out)) - (20, 250, 90)).max(axis=2) > 60
         assert changed[71, 44:84].all() and changed[56:72, 44].all() and not changed[80:].any()
     assert tools.run_photo(model, photo)["answers"] == [answer]
+    assert "is an input" in tercel_command("run", model, photo, "-o", photo, code=WRONG_USAGE)
     photo.write_bytes(photo.read_bytes()[:60])
     assert "photo.png" in tercel_command("run", model, photo, code=BAD_FILE)
 
