@@ -1,6 +1,8 @@
 """Writes src/tools/schemas.inc: what ONNX's specification allows of each operator, in each of its opsets."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import SupportsInt, cast
 
 import onnx
 from onnx.defs import OpSchema
@@ -9,10 +11,11 @@ TABLE = Path(__file__).resolve().parent.parent / "src" / "tools" / "schemas.inc"
 # As in src/tools/schema.h: a bit for each element type of a tensor, then one for each other kind of value.
 BITS = {f"tensor({name.lower()}": number for name, number in onnx.TensorProto.DataType.items()}
 BITS |= {"seq(": 61, "map(": 62, "optional(": 63}
-OPTIONS = {"Single": "!", "Optional": "?", "Variadic": "*"}
+OPTION = OpSchema.FormalParameterOption
+OPTIONS = {OPTION.Single: "!", OPTION.Optional: "?", OPTION.Variadic: "*"}
 
 
-def parameters(schema: OpSchema, listed: list[OpSchema.FormalParameter]) -> str:
+def parameters(schema: OpSchema, listed: Sequence[OpSchema.FormalParameter]) -> str:
     variables = [constraint.type_param_str for constraint in schema.type_constraints]
     words = []
     for item in listed:
@@ -22,7 +25,7 @@ def parameters(schema: OpSchema, listed: list[OpSchema.FormalParameter]) -> str:
             BITS[name[:-1] if name.startswith("tensor") else name[: name.index("(") + 1]]
             for name in item.types
         }
-        words.append(f"{variable}{OPTIONS[item.option.name]}{sum(1 << bit for bit in bits):x}")
+        words.append(f"{variable}{OPTIONS[item.option]}{sum(1 << bit for bit in bits):x}")
     return " ".join(words)
 
 
@@ -31,7 +34,7 @@ def row(schema: OpSchema) -> str:
     if schema.deprecated:
         return start + "},"
     attributes = " ".join(
-        f"{'!' if item.required else '?'}{int(item.type):x}{name}"
+        f"{'!' if item.required else '?'}{int(cast(SupportsInt, item.type)):x}{name}"
         for name, item in sorted(schema.attributes.items())
     )
     inputs, outputs = parameters(schema, schema.inputs), parameters(schema, schema.outputs)
