@@ -24,12 +24,13 @@ class Call {
   }
 
   void operator()() {
-    std::vector<Value*> pointers;
+    // They are found again at each run, as the call may have been moved.
+    pointers_.resize(values_.size());
     for (size_t i = 0; i < values_.size(); ++i) {
       if (sources_[i]) values_[i].tensor().point_at(sources_[i]->raw());
-      pointers.push_back(&values_[i]);
+      pointers_[i] = &values_[i];
     }
-    RunContext context(node_, {pointers.data(), pointers.size() - 1}, {&pointers.back(), 1}, nullptr);
+    RunContext context(node_, {pointers_.data(), pointers_.size() - 1}, {&pointers_.back(), 1}, nullptr);
     kernel_(context);
   }
 
@@ -38,6 +39,7 @@ class Call {
   Node node_;
   std::vector<const Tensor*> sources_;
   std::vector<Value> values_;
+  std::vector<Value*> pointers_;
 };
 
 /// The same elements under a shape whose axes are in `order`, after axes of size 1 have been put in front.
