@@ -17,8 +17,9 @@ Buffer::~Buffer() = default;
 
 Block::Block(size_t bytes)
     : size_(bytes),
-      allocation_(takes_pages(bytes) ? os::allocate_pages(bytes + kAlignment)
-                                     : std::malloc(bytes + 2 * kAlignment)) {
+      allocation_(bytes > PTRDIFF_MAX  ? nullptr
+                  : takes_pages(bytes) ? os::allocate_pages(bytes + kAlignment)
+                                       : std::malloc(bytes + 2 * kAlignment)) {
   TERCEL_CHECK(allocation_ != nullptr, ErrorCode::OutOfMemory, "out of memory: could not allocate {} bytes",
                bytes);
   data_ = static_cast<std::byte*>(allocation_) + (0 - reinterpret_cast<uintptr_t>(allocation_)) % kAlignment;

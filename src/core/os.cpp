@@ -186,6 +186,10 @@ void NewFile::check(bool succeeded) const {
   TERCEL_CHECK(succeeded, ErrorCode::Failed, "cannot write \"{}\": {}", path_, std::strerror(errno));
 }
 
+#ifdef __EMSCRIPTEN__  // Its mappings come from the heap, and cannot be trimmed.
+void* allocate_pages(size_t bytes) { return std::calloc(bytes, 1); }
+void free_pages(void* pages, size_t /*bytes*/) { std::free(pages); }
+#else
 void* allocate_pages(size_t bytes) {
   // Huge pages need their own alignment, so map more and trim both ends.
   constexpr size_t kHugePage = size_t{2} << 20;
@@ -203,6 +207,7 @@ void* allocate_pages(size_t bytes) {
 }
 
 void free_pages(void* pages, size_t bytes) { munmap(pages, bytes); }
+#endif
 
 #ifdef __linux__
 int worthwhile_cores(const std::string& folder, std::span<const int> cores) {

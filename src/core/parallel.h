@@ -35,3 +35,15 @@ void parallel_for(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_
 void* thread_scratch(size_t bytes, int slot = 0);
 
 }  // namespace tercel
+
+#if SIZE_MAX == UINT32_MAX
+namespace tercel {
+
+/// Callers compute sizes in 64 bits. One that does not fit must fail, not wrap around.
+template <class Size, class = std::enable_if_t<sizeof(Size) == 8>>
+void* thread_scratch(Size bytes, int slot = 0) {
+  return thread_scratch(static_cast<size_t>(bytes < PTRDIFF_MAX ? bytes : PTRDIFF_MAX), slot);
+}
+
+}  // namespace tercel
+#endif

@@ -23,6 +23,10 @@ Tensor::Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<const Buffe
       owner_(std::move(owner)) {
   TERCEL_CHECK(rank() <= kMaxRank, ErrorCode::Unsupported, "rank {} is above the limit of {}", rank(),
                kMaxRank);
+  if constexpr (sizeof(size_t) < sizeof(int64_t)) {  // Else bytes() and offsets would wrap around.
+    TERCEL_CHECK(size_ * size_of(dtype) <= PTRDIFF_MAX, ErrorCode::OutOfMemory,
+                 "out of memory: {}{} is too large for a 32-bit address space", dtype, shape_);
+  }
   if (strides_.empty()) {
     strides_ = dense_strides(shape_);
     return;

@@ -53,7 +53,7 @@ size_t lay_out(std::vector<Lease*> leases) {
   for (const Bin& bin : bins) starts.push_back(checked_add(starts.back(), bin.capacity + kGap));
   for (size_t i = 0; i < leases.size(); ++i)
     leases[i]->centre = starts[bin_of[i]] + bins[bin_of[i]].capacity / 2;
-  return starts.back();
+  return std::min<uint64_t>(starts.back(), SIZE_MAX);  // Too much for 32 bits must fail, not wrap around.
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Cast, CastLike and BitCast.
 #include <charconv>
+#include <cstdlib>
 
 #include "ops/builder.h"
 #include "ops/math/elementwise.h"
@@ -59,13 +60,27 @@ std::string print(T value) {
   return format("{}", value);
 }
 
+/// std::from_chars, which libc++ has for floats only from version 20. The text must end with a zero byte.
+template <class T>
+std::from_chars_result read_number(const char* begin, const char* end, T& value) {
+  if constexpr (requires { std::from_chars(begin, end, value); }) {
+    return std::from_chars(begin, end, value);
+  } else {
+    const bool is_decimal = std::string_view(begin, end).find_first_of("xX \t\r\n\v\f") == std::string::npos;
+    if (begin == end || *begin == '+' || !is_decimal) return {begin, std::errc::invalid_argument};
+    char* stop = nullptr;
+    value = std::is_same_v<T, float> ? std::strtof(begin, &stop) : std::strtod(begin, &stop);
+    return {stop, std::errc()};
+  }
+}
+
 template <class T>
 T parse(const std::string& text) {
   const size_t first = std::min(text.find_first_not_of(" \t\r\n"), text.size());
   const char* begin = text.data() + first + (text[first] == '+');
   const char* end = text.data() + (text.find_last_not_of(" \t\r\n") + 1);
   T value{};
-  const auto [stop, error] = std::from_chars(begin, std::max(begin, end), value);
+  const auto [stop, error] = read_number(begin, std::max(begin, end), value);
   if (stop == end && error == std::errc()) return value;
   if constexpr (std::is_same_v<T, double>) {
     TERCEL_CHECK(stop == end && error == std::errc::result_out_of_range, "\"{}\" is not a number", text);

@@ -11,7 +11,7 @@ Tensor WeightMemory::allocate(DType dtype, Shape shape) {
   constexpr size_t kSmallModel = size_t{256} << 10;
   // Pages that are never touched cost nothing, so blocks can be generous.
   constexpr size_t kBlockBytes = size_t{64} << 20;
-  const size_t bytes = round_up(element_count(shape) * size_of(dtype), kAlignment);
+  const size_t bytes = round_up(Tensor(dtype, shape, nullptr).bytes(), kAlignment);
   total_ += bytes;
   if (total_ < kSmallModel) return Tensor::empty(dtype, std::move(shape));
   if (!block_ || used_ + bytes > block_->size()) {

@@ -96,6 +96,12 @@ TERCEL_INLINE Bytes narrow_blocks(const Ints (&parts)[4], int zero) {
     return vqaddq_s16(vqmovn_high_s32(vqmovn_s32(parts[i]), parts[i + 1]), vdupq_n_s16(zero));
   };
   return vqmovun_high_s16(vqmovun_s16(half(0)), half(2));
+#elif defined(__wasm_simd128__)
+  const auto half = [&](int i) {
+    return wasm_i16x8_add_sat(wasm_i16x8_narrow_i32x4(parts[i], parts[i + 1]),
+                              wasm_i16x8_splat(static_cast<int16_t>(zero)));
+  };
+  return bits_as<Bytes>(wasm_u8x16_narrow_i16x8(half(0), half(2)));
 #else
   Bytes result;
   for (int i = 0; i < kVectorBytes; ++i) result[i] = min(max(parts[i / 4][i % 4], -zero), 255 - zero) + zero;
@@ -166,6 +172,8 @@ TERCEL_INLINE Ints add_bytes(Ints sums, Bytes x) {
   return sums + bits_as<Ints>(TERCEL_X86(sad_epu8)(native(x), Native{}));
 #elif defined(__aarch64__)
   return bits_as<Ints>(vpadalq_u16(bits_as<Words>(sums), vpaddlq_u8(x)));
+#elif defined(__wasm_simd128__)
+  return sums + wasm_i32x4_extadd_pairwise_i16x8(wasm_u16x8_extadd_pairwise_u8x16(native(x)));
 #else
   return sums + phase_of(x, 0) + phase_of(x, 1) + phase_of(x, 2) + phase_of(x, 3);
 #endif

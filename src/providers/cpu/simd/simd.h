@@ -122,6 +122,8 @@ TERCEL_INLINE Ints lane_indices() {
 //   pack_shorts(a, b)         the lanes of a, then of b; they must fit
 #ifdef __x86_64__
 #include "providers/cpu/simd/x86.h"
+#elif defined(__wasm_simd128__)
+#include "providers/cpu/simd/wasm.h"
 #else
 #include "providers/cpu/simd/portable.h"
 #endif

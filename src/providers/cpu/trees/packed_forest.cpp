@@ -131,7 +131,8 @@ class Packer {
       thresholds_.push_back(paired(branch.feature, member));
     }
     // Trees that share their nodes could make the sweeps far larger than the file.
-    require(std::ssize(thresholds_) < std::min(kMostEntries, 16 * std::ssize(branches_) + (1 << 20)));
+    require(std::ssize(thresholds_) <
+            std::min<int64_t>(kMostEntries, 16 * std::ssize(branches_) + (1 << 20)));
     list_thresholds(branch.otherwise);
     list_thresholds(branch.taken);
   }
@@ -140,7 +141,8 @@ class Packer {
     const int64_t leaves = std::ssize(forest_.first_vote) - 1;
     packed_.targets = round_up(forest_.outcome.raw_columns(), is_mixed ? kTargetsAtOnce : 1);
     const int64_t width = is_mixed ? packed_.targets : 1;
-    require(leaves * width < std::min(kMostEntries, 16 * (leaves + std::ssize(forest_.votes)) + (1 << 20)));
+    require(leaves * width <
+            std::min<int64_t>(kMostEntries, 16 * (leaves + std::ssize(forest_.votes)) + (1 << 20)));
     std::vector<float> weights(leaves * width);
     for (Link leaf = 0; leaf < leaves; ++leaf) {
       for (const Forest::Vote& vote : forest_.votes_of(~leaf)) {

@@ -48,6 +48,13 @@ TERCEL_INLINE Ints dot_eight(Ints sums, const Ints (&w)[2], const Ints (&a)[2]) 
     };
     sums = dot_shorts(sums, pairs(0) + pairs(1), bits_as<Shorts>(splat(0x10001 << shift)));
   }
+#elif defined(__wasm_relaxed_simd__)
+  // The instruction is defined only where the second operand has seven bits, so whole bytes go by halves.
+  TERCEL_UNROLL for (int i = 0; i < 2; ++i) {
+    sums = wasm_i32x4_relaxed_dot_i8x16_i7x16_add(a[i], kBits == 4 ? w[i] : w[i] & 0x0F0F0F0F, sums);
+    if (kBits == 8)
+      sums += wasm_i32x4_relaxed_dot_i8x16_i7x16_add(a[i], shift_right(w[i], 4) & 0x0F0F0F0F, Ints{}) << 4;
+  }
 #else
   TERCEL_UNROLL for (int i = 0; i < 2; ++i) {
     const auto weights = bits_as<Shorts>(w[i]), values = bits_as<Shorts>(a[i]);

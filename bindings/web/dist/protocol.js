@@ -1,0 +1,2 @@
+// What passes between a program's thread, the engine's worker and module.cpp.
+export {};
