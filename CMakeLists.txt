@@ -11,6 +11,9 @@ option(TERCEL_STATIC "Build the static library beside the shared one" ${UNIX})
 option(TERCEL_PYTHON "Build the Python package" OFF)
 option(TERCEL_TESTS "Build the C++ tests" OFF)
 
+if(EMSCRIPTEN)  # Nothing is linked dynamically there.
+  set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
@@ -37,6 +40,10 @@ set_source_files_properties(src/api/system.cpp PROPERTIES COMPILE_DEFINITIONS TE
 include(cmake/Operators.cmake)
 include(cmake/CpuKernels.cmake)
 include(cmake/OptionalLibraries.cmake)
+if(EMSCRIPTEN)
+  add_subdirectory(bindings/web)
+  return()
+endif()
 include(cmake/Library.cmake)
 if(TERCEL_CLI OR TERCEL_PYTHON)
   include(cmake/Tools.cmake)

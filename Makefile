@@ -3,7 +3,7 @@
 PYTHON := .venv/bin/python
 CLANG_FORMAT := clang-format-22
 CLANG_TIDY := clang-tidy-22
-CPP_FILES = $(shell find include src cli bindings tests examples -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find include src cli bindings tests examples -name node_modules -prune -o -name '*.cpp' -print -o -name '*.h' -print)
 export PYTHONPATH := $(CURDIR)/build/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 .PHONY: build demo test test-install lint format packages linters clean
@@ -32,7 +32,8 @@ lint: build/build.ninja linters tools/node_modules
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
-	tools/node_modules/.bin/eslint --config tools/eslint.config.mjs src
+	tools/node_modules/.bin/eslint --config tools/eslint.config.mjs src bench bindings/web/src examples/web/*.js tests/web
+	tools/node_modules/.bin/tsc -p bindings/web --noEmit --typeRoots tools/node_modules/@types
 	run-$(CLANG_TIDY) -p build -quiet -hide-progress '^$(CURDIR)/(src|cli|bindings|tests)/'
 
 format: linters

@@ -21,7 +21,14 @@ function(tercel_kernels isa)
   set_property(GLOBAL APPEND PROPERTY TERCEL_LAYERS ${target})
 endfunction()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT EMSCRIPTEN)
+if(EMSCRIPTEN)
+  # A browser refuses a whole module for one instruction that it lacks, so each set is the baseline of its own.
+  set(TERCEL_LINTED_ISA Baseline)
+  tercel_kernels(Baseline SOURCES ${float_kernels} ${integer_kernels})
+  tercel_kernels(Relaxed SOURCES ${float_kernels} ${integer_kernels}
+    FLAGS -mrelaxed-simd -UTERCEL_ISA -DTERCEL_ISA=Baseline)
+  tercel_kernels(AvxVnni SOURCES ${root}/integer/byte_dot.cpp FLAGS -mrelaxed-simd -DTERCEL_WASM_VNNI)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(TERCEL_LINTED_ISA Avx512)
   set(avx2 -mavx2 -mfma -mf16c -mbmi2)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)

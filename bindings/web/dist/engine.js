@@ -29,7 +29,8 @@ function files(relaxed) {
         : [new URL("./tercel-simd.mjs", import.meta.url), new URL("./tercel-simd.wasm", import.meta.url)];
 }
 function startWorker(onReply) {
-    const url = new URL("./worker.js", import.meta.url);
+    // The query stops Vite from turning so small a file into a data: URL, which would have no origin.
+    const url = new URL("./worker.js?no-inline", import.meta.url);
     const onError = ({ message }) => onReply({ error: message ?? `cannot load ${url}`, fatal: true });
     if (node) {
         const worker = new (node("node:worker_threads").Worker)(url, { execArgv: [] });
@@ -47,7 +48,11 @@ function startWorker(onReply) {
     const worker = new Worker(entry, { type: "module", name: "tercel" });
     worker.onmessage = (event) => onReply(event.data);
     worker.onerror = onError;
-    return { send: (message, transfer) => worker.postMessage(message, transfer), hold() { }, close: () => worker.terminate() };
+    return {
+        send: (message, transfer) => worker.postMessage(message, transfer),
+        hold() { },
+        close: () => worker.terminate(),
+    };
 }
 export class Engine {
     static #current;

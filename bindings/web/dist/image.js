@@ -30,7 +30,10 @@ export async function readImage(image, options) {
         for (let i = 0; i < pixels; ++i)
             values[first + i * step] = (data[4 * i + byte] + bias) / mean;
     }
-    return [values, options.tensorLayout === "NHWC" ? [1, height, width, format.length] : [1, format.length, height, width]];
+    return [
+        values,
+        options.tensorLayout === "NHWC" ? [1, height, width, format.length] : [1, format.length, height, width],
+    ];
 }
 export function writeImage(values, dims, options) {
     const [height, width, depth] = options.tensorLayout === "NHWC" ? dims.slice(1) : [dims[2], dims[3], dims[1]];

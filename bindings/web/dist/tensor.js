@@ -104,7 +104,10 @@ export class Tensor {
     }
     toDataURL(options = {}) {
         const image = this.toImageData(options);
-        const canvas = Object.assign(document.createElement("canvas"), { width: image.width, height: image.height });
+        const canvas = Object.assign(document.createElement("canvas"), {
+            width: image.width,
+            height: image.height,
+        });
         canvas.getContext("2d").putImageData(image, 0, 0);
         return canvas.toDataURL();
     }

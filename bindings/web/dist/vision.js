@@ -30,11 +30,27 @@ async function encodePicture(picture, turn, transfer) {
     if ("data" in picture && ArrayBuffer.isView(picture.data)) {
         const { data, width, height, format = "rgba" } = picture;
         const depth = format === "gray" ? 1 : format.length;
-        return { data: copyOf(data, transfer), width, height, depth, format: numberOf(format, FORMATS), rotation, flip };
+        return {
+            data: copyOf(data, transfer),
+            width,
+            height,
+            depth,
+            format: numberOf(format, FORMATS),
+            rotation,
+            flip,
+        };
     }
     const data = await createImageBitmap(picture);
     transfer.push(data);
-    return { data, width: data.width, height: data.height, depth: 4, format: FORMATS.indexOf("rgba"), rotation, flip };
+    return {
+        data,
+        width: data.width,
+        height: data.height,
+        depth: 4,
+        format: FORMATS.indexOf("rgba"),
+        rotation,
+        flip,
+    };
 }
 /** Gives a batch of one. */
 export async function preprocess(source, preprocessing, orientation = {}) {

@@ -14,7 +14,10 @@ async function compile(url) {
         : WebAssembly.compile(await response.arrayBuffer());
 }
 async function start({ script, wasm, threads }) {
-    const [code, { default: instantiate }] = await Promise.all([compile(wasm), import(/* @vite-ignore */ script)]);
+    const [code, { default: instantiate }] = await Promise.all([
+        compile(wasm),
+        import(/* @vite-ignore */ script),
+    ]);
     module = await new Promise((resolve, reject) => {
         instantiate({
             helperThreads: threads - 1,
@@ -36,7 +39,8 @@ function load(request) {
     const written = new Set();
     try {
         for (const { path, data } of request.files) {
-            const file = folder + decodeURIComponent(new URL(path.split("/").map(encodeURIComponent).join("/"), "file:///").pathname);
+            const file = folder +
+                decodeURIComponent(new URL(path.split("/").map(encodeURIComponent).join("/"), "file:///").pathname);
             module.FS.mkdirTree(file.slice(0, file.lastIndexOf("/")));
             module.FS.writeFile(file, data, { canOwn: true });
             written.add(file);

@@ -88,7 +88,8 @@ class GpuPiece final : public CompiledPiece {
         continue;
       }
       const size_t element = size_of(array.storage->dtype);
-      out.push_back({array.storage->memory.get(), array.offset * element, array.size() * element});
+      out.push_back({array.storage->memory.get(), static_cast<size_t>(array.offset * element),
+                     static_cast<size_t>(array.size() * element)});
       if (const GpuBuffer* resident = GpuBuffer::on(*device_, outputs[i])) {
         std::shared_ptr<Memory> memory = allocate(*device_, out.back().bytes);
         out.back().other = memory.get();

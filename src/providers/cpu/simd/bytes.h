@@ -151,7 +151,8 @@ TERCEL_INLINE void interleave(const Bytes (&inputs)[4], Ints (&words)[4]) {
   join(1, zip_blocks<1>(x[0], x[1]), zip_blocks<1>(x[2], x[3]));
 }
 
-#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD) || \
+    defined(TERCEL_WASM_VNNI)
 #define TERCEL_DOT_BYTES
 /// Adds to each lane the four products of its bytes. Those of `b` are signed; those of `a` only on Arm.
 TERCEL_INLINE Ints dot_bytes(Ints sums, Ints a, Ints b) {
@@ -159,6 +160,8 @@ TERCEL_INLINE Ints dot_bytes(Ints sums, Ints a, Ints b) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
 #elif defined(__AVXVNNI__)
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+#elif defined(TERCEL_WASM_VNNI)
+  sums = wasm_i32x4_relaxed_dot_i8x16_i7x16_add(b, a, sums);
 #else
   sums = vdotq_s32(sums, bits_as<int8x16_t>(b), bits_as<int8x16_t>(a));
 #endif

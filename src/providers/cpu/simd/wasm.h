@@ -36,6 +36,17 @@ TERCEL_INLINE Ints dot_shorts(Ints sums, Shorts a, Shorts b) {
   return sums + wasm_i32x4_dot_i16x8(native(a), native(b));
 }
 
+#ifdef __wasm_relaxed_simd__
+/// True where the relaxed dot product is VNNI's: its second operand is unsigned, and nothing saturates. The
+/// specification leaves both to the browser, which must keep to its choice.
+TERCEL_INLINE bool dots_whole_bytes() {
+  const volatile int32_t all_ones = -1;  // So that no compiler answers in the browser's place.
+  const Ints extremes = {0x7F7F7F7F, static_cast<int32_t>(0x80808080), 0, 0};
+  const Ints sums = wasm_i32x4_relaxed_dot_i8x16_i7x16_add(extremes, splat(all_ones), Ints{});
+  return sums[0] == 4 * 127 * 255 && sums[1] == 4 * -128 * 255;
+}
+#endif
+
 TERCEL_INLINE Shorts pack_shorts(Ints a, Ints b) { return bits_as<Shorts>(wasm_i16x8_narrow_i32x4(a, b)); }
 
 TERCEL_INLINE Floats load_part(const float* from, int count) {

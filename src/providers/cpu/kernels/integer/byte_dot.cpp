@@ -4,7 +4,7 @@
 namespace tercel::cpu {
 namespace {
 
-#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(TERCEL_WASM_VNNI)
 constexpr ByteFormat kFormat = {.element = 1, .group = 4, .offset = 0, .prepared = 0};
 #elif defined(__ARM_FEATURE_MATMUL_INT8)
 constexpr ByteFormat kFormat = {.element = 1, .group = 8, .offset = 128, .prepared = 2};
@@ -261,6 +261,9 @@ void sum_taps(const WordTaps& given, Extent extent, const QuantizedFinish& finis
 
 template <>
 const ByteDotKernels& compiled<ByteDotKernels, kIsa>() {
+#if defined(__wasm_relaxed_simd__) && !defined(TERCEL_WASM_VNNI)
+  if (dots_whole_bytes()) return compiled<ByteDotKernels, Isa::AvxVnni>();
+#endif
   static const ByteDotKernels table = {kFormat,
                                        byte_tiles(Output::Integers),
                                        byte_tiles(Output::Floats),

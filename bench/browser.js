@@ -1,0 +1,77 @@
+// The page's side of browser.py. The same code drives Tercel and onnxruntime-web.
+
+const ARRAYS = {
+  float32: Float32Array,
+  float64: Float64Array,
+  float16: Uint16Array,
+  int4: Int8Array,
+  int8: Int8Array,
+  int16: Int16Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  uint64: BigUint64Array,
+};
+
+export async function start(script, flags) {
+  const engine = await import(script);
+  Object.assign(engine.env.wasm, flags);
+  const sessions = [];
+  let lastFeeds;
+
+  function decode(value) {
+    if (value === null || Array.isArray(value)) return value?.map(decode) ?? null;
+    const { type, data, dims } = value;
+    const Holder = ARRAYS[type] ?? Uint8Array;
+    return new engine.Tensor(
+      type,
+      type === "string" ? data : new Holder(Uint8Array.fromBase64(data).buffer),
+      dims,
+    );
+  }
+
+  function encode(value) {
+    if (value === null || Array.isArray(value)) return value?.map(encode) ?? null;
+    if (value instanceof Map) return { entries: [...value] };
+    const { type, data, dims } = value;
+    const bytes = () => new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+    return { type, dims, data: type === "string" ? data : bytes().toBase64() };
+  }
+
+  return {
+    async load(url, options) {
+      const session = await engine.InferenceSession.create(url, options);
+      return {
+        id: sessions.push(session) - 1,
+        inputs: session.inputMetadata,
+        outputs: session.outputMetadata,
+      };
+    },
+    async run(id, feeds, names) {
+      lastFeeds = Object.fromEntries(Object.entries(feeds).map(([name, value]) => [name, decode(value)]));
+      names ??= sessions[id].outputNames;
+      const outputs = await sessions[id].run(lastFeeds, names);
+      return names.map((name) => encode(outputs[name]));
+    },
+    /** Repeats the last run for about `seconds`. Quick runs go in batches, as the page's clock is coarse. */
+    async time(id, seconds) {
+      const samples = [];
+      const end = performance.now() + seconds * 1000;
+      do {
+        const begin = performance.now();
+        let count = 0;
+        for (; performance.now() - begin < 2; ++count) await sessions[id].run(lastFeeds);
+        samples.push((performance.now() - begin) / count / 1000);
+      } while (performance.now() < end);
+      return samples;
+    },
+    async profile(id) {
+      sessions[id].startProfiling();
+      await sessions[id].run(lastFeeds);
+      return sessions[id].endProfiling();
+    },
+    release: (id) => sessions[id].release(),
+    info: () => engine.engineInfo(),
+  };
+}

@@ -1,0 +1,35 @@
+# The engine as two WebAssembly modules, which differ only in their kernels. Both are built for threads, and start
+# none where the page is not isolated.
+add_library(tercel_web OBJECT src/module.cpp)
+target_link_libraries(tercel_web PRIVATE tercel_core)
+
+# Compiles layers at one level of optimization, with the headers that most of their files read parsed once.
+function(tercel_optimize level first)
+  target_precompile_headers(tercel_${first} PRIVATE <algorithm> <array> <atomic> <cmath> <functional> <map> <memory>
+    <numeric> <optional> <set> <span> <unordered_map> <variant> <vector> ${PROJECT_SOURCE_DIR}/src/core/shape.h)
+  foreach(layer ${first} ${ARGN})
+    target_compile_options(tercel_${layer} PRIVATE ${level})
+    if(NOT layer STREQUAL first)
+      target_precompile_headers(tercel_${layer} REUSE_FROM tercel_${first})
+    endif()
+    list(APPEND layers tercel_${layer})
+  endforeach()
+  set(layers ${layers} PARENT_SCOPE)
+endfunction()
+
+# A page waits for every byte, so only the layers where a run spends its time are compiled for speed.
+tercel_optimize(-O2 core runtime cpu vision)
+tercel_optimize(-Os graph format ops passes gpu handover api web)
+
+function(tercel_module name)
+  add_executable(${name})
+  set_target_properties(${name} PROPERTIES SUFFIX .mjs RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/engine)
+  target_link_libraries(${name} PRIVATE ${layers} ${ARGN} embind)
+  target_link_options(${name} PRIVATE --no-entry -Wno-pthreads-mem-growth
+    -sENVIRONMENT=web,worker,node -sDYNAMIC_EXECUTION=0 -sEXPORTED_RUNTIME_METHODS=FS
+    -sINCOMING_MODULE_JS_API=instantiateWasm,mainScriptUrlOrBlob -sPTHREAD_POOL_SIZE=Module.helperThreads
+    -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=4GB -sSTACK_SIZE=4MB -sDEFAULT_PTHREAD_STACK_SIZE=1MB)
+endfunction()
+
+tercel_module(tercel-simd tercel_kernels_baseline)
+tercel_module(tercel-relaxed tercel_kernels_relaxed tercel_kernels_avxvnni)

@@ -1,0 +1,92 @@
+// What passes between a program's thread, the engine's worker and module.cpp.
+
+/** `code` is ONNX's number for the element type. Numbers travel as bytes, one element to a byte at most. */
+export interface WireTensor {
+  code: number;
+  dims: readonly number[];
+  data: Uint8Array | string[];
+}
+
+export type WireValue = WireTensor | WireValue[] | { keys: WireTensor; values: WireTensor } | null;
+
+/** `code` is 0 unless it is a tensor. */
+export interface WireMetadata {
+  name: string;
+  code: number;
+  shape: (number | string)[];
+}
+
+/** Choices are numbered as in tercel/vision.h, and `depth` is the bytes of a pixel. */
+export interface WirePicture {
+  data: Uint8Array | ImageBitmap;
+  width: number;
+  height: number;
+  depth: number;
+  format: number;
+  rotation: number;
+  flip: boolean;
+}
+
+export type WirePreprocessing = Record<string, number | boolean | readonly number[] | undefined>;
+
+/** What one step cost in one run. */
+export interface StepProfile {
+  kernel: string;
+  node: string;
+  output: string;
+  milliseconds: number;
+  operations: number;
+}
+
+export interface Scored {
+  index: number;
+  score: number;
+}
+
+/** Positions are in pixels of the picture as it is after its turn and flip. */
+export interface Located extends Scored {
+  box: [left: number, top: number, right: number, bottom: number];
+  /** Empty unless the model finds poses. */
+  keypoints: [x: number, y: number, score: number][];
+}
+
+export interface Calls {
+  start(request: { script: string; wasm: string; threads: number }): undefined;
+  load(request: {
+    id: number;
+    model: Uint8Array;
+    files: { path: string; data: Uint8Array }[];
+    threads: number;
+    optimize: boolean;
+    fast: boolean;
+    fixedSizes: [string, number][];
+  }): { inputs: WireMetadata[]; outputs: WireMetadata[]; metadata: [string, string][] };
+  infer(request: { id: number; feeds: [string, WireValue][]; names: readonly string[]; profile: boolean }): {
+    outputs: WireValue[];
+    steps: StepProfile[];
+  };
+  release(request: { id: number }): undefined;
+  preprocess(request: {
+    picture: WirePicture;
+    preprocessing: WirePreprocessing;
+    threads: number;
+  }): WireTensor;
+  createVision(request: { id: number; visionId: number; task: number; preprocessing: WirePreprocessing }): {
+    task: number;
+    labels: string[];
+    summary: string;
+  };
+  classify(request: { id: number; picture: WirePicture; count: number }): Scored[];
+  detect(request: {
+    id: number;
+    picture: WirePicture;
+    minScore: number;
+    maxOverlap: number;
+    maxCount: number;
+  }): Located[];
+}
+
+export type Request<Name extends keyof Calls> = Parameters<Calls[Name]>[0];
+
+/** The worker answers each call in turn. After a `fatal` error its memory cannot be trusted. */
+export type Reply = { result: unknown } | { error: string; fatal: boolean };

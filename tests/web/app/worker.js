@@ -1,0 +1,3 @@
+import { readDigit } from "./digit.js";
+
+readDigit().then(postMessage, (error) => postMessage(String(error)));

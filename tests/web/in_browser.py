@@ -1,0 +1,81 @@
+"""A pytest plugin that makes the Python tests' sessions run in Chromium, on the npm package.
+
+pytest -p in_browser --simd fixed tests/python/test_backend.py
+"""
+
+from types import SimpleNamespace
+
+import onnx
+import pytest
+from playwright.sync_api import Error as PageError
+
+import tercel
+from bench import browser
+
+BEYOND_THE_PACKAGE = ("JavaScript has no array for", "is not one of float32", "this build")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--simd", choices=["relaxed", "fixed"], default="relaxed")
+
+
+def session_class(page):
+    loaded = []
+
+    def ask(call, *arguments, **options):
+        try:
+            return call(*arguments, **options)
+        except PageError as error:
+            if any(reason in error.message for reason in BEYOND_THE_PACKAGE):
+                pytest.skip(error.message.splitlines()[0])
+            raise
+
+    def describe(values):
+        return [SimpleNamespace(name=value["name"], type=value.get("type", "")) for value in values]
+
+    class Session:
+        def __init__(self, model, options, _providers=None):
+            is_off = options.graph_optimization_level == tercel.GraphOptimizationLevel.ORT_DISABLE_ALL
+            self.facts = ask(
+                page.load,
+                model.SerializeToString() if isinstance(model, onnx.ModelProto) else model,
+                graphOptimizationLevel="disabled" if is_off else "all",
+                intraOpNumThreads=options.intra_op_num_threads,
+                precision=options.precision,
+            )
+            loaded.append(self.facts["id"])
+
+        def get_inputs(self):
+            return describe(self.facts["inputs"])
+
+        def get_outputs(self):
+            return describe(self.facts["outputs"])
+
+        def run(self, names, feeds):
+            return ask(page.run, self.facts["id"], feeds, names)
+
+        def profile(self, feeds):
+            self.run(None, feeds)
+            return page.call("profile", self.facts["id"])
+
+    return Session, loaded
+
+
+@pytest.fixture(scope="session")
+def page(request):
+    simd = request.config.getoption("simd")
+    with (
+        browser.chromium() as chromium,
+        browser.engine_page(chromium, "tercel", simd=simd, numThreads=3) as page,
+    ):
+        assert page.call("info") == {"threads": 3, "simd": simd}
+        yield page
+
+
+@pytest.fixture(autouse=True)
+def sessions_in_the_page(page, monkeypatch):
+    session, loaded = session_class(page)
+    monkeypatch.setattr(tercel, "InferenceSession", session)
+    yield
+    for session_id in loaded:
+        page.call("release", session_id)
