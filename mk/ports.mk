@@ -36,7 +36,8 @@ test-arm-loops: build-for-arm
 
 build-for-arm: $(ARM_ROOT)/.unpacked | packages .venv/.build-installed
 	@requirements/install-debian g++-aarch64-linux-gnu llvm-22 qemu-user
-	test -f build-arm/build.ninja || cmake --preset arm -DTERCEL_TESTS=ON -DCMAKE_FIND_ROOT_PATH=$(ARM_ROOT)
+	test -f build-arm/build.ninja || \
+	  cmake --preset arm -DTERCEL_TESTS=ON -DTERCEL_CLI=OFF -DCMAKE_FIND_ROOT_PATH=$(ARM_ROOT)
 	cmake --build build-arm --target tercel_tests tercel_runner
 
 $(ARM_ROOT)/.unpacked:

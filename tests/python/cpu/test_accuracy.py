@@ -9,7 +9,7 @@ import tercel
 
 DEPTH, COLUMNS = 512, 192
 IN_FLOAT16 = tercel.isa() in ("neondot", "neoni8mm")
-PRODUCT_BOUND = {"default": 2e-6, "fast": 4e-3 if IN_FLOAT16 else 2e-4}
+PRODUCT_BOUND = {"default": 2e-6, "fast": 2e-3 if IN_FLOAT16 else 2e-4}
 """Of an element's error, over the norms of its row and its column once their depths are balanced."""
 WINOGRAD_BOUND = 3e-5
 """Of an element's error, over the largest sum of magnitudes that its own pixel has."""
