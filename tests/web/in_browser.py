@@ -3,6 +3,8 @@
 pytest -p in_browser --simd fixed tests/python/test_backend.py
 """
 
+import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import onnx
@@ -34,7 +36,8 @@ def session_class(page):
         return [SimpleNamespace(name=value["name"], type=value.get("type", "")) for value in values]
 
     class Session:
-        def __init__(self, model, options, _providers=None):
+        def __init__(self, model, options=None, _providers=None):
+            self.options = options = options or tercel.SessionOptions()
             is_off = options.graph_optimization_level == tercel.GraphOptimizationLevel.ORT_DISABLE_ALL
             self.facts = ask(
                 page.load,
@@ -57,6 +60,16 @@ def session_class(page):
         def profile(self, feeds):
             self.run(None, feeds)
             return page.call("profile", self.facts["id"])
+
+        def end_profiling(self):
+            events = [
+                {"args": {"op_name": step["kernel"]}} for step in page.call("profile", self.facts["id"])
+            ]
+            Path(self.options.profile_file_prefix).write_text(json.dumps(events))
+            return self.options.profile_file_prefix
+
+        def io_binding(self):
+            pytest.skip("the package has no IOBinding")
 
     return Session, loaded
 
