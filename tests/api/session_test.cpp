@@ -2,14 +2,16 @@
 #include <gtest/gtest.h>
 
 #include <protozero/pbf_writer.hpp>
+#include <thread>
 
 #include "tercel/tercel.h"
 
 namespace tercel {
 namespace {
 
-/// A model of one node from "x" (float32, of any shape) to "y". The numbers are the fields of onnx.proto.
-std::string one_node_model(const std::string& op_type) {
+/// A model of one node from "x" (float32 of any shape, or untyped) to "y". The numbers are the fields of
+/// onnx.proto.
+std::string one_node_model(const std::string& op_type, bool is_typed = true) {
   using protozero::pbf_writer;
   std::string bytes;
   pbf_writer model(bytes);
@@ -26,8 +28,10 @@ std::string one_node_model(const std::string& op_type) {
     pbf_writer(graph, 12).add_string(1, "y");
     pbf_writer input(graph, 11);
     input.add_string(1, "x");
-    pbf_writer type(input, 2);
-    pbf_writer(type, 1).add_int32(1, 1);
+    if (is_typed) {
+      pbf_writer type(input, 2);
+      pbf_writer(type, 1).add_int32(1, 1);
+    }
   }
   return bytes;
 }
@@ -54,6 +58,27 @@ std::string failure(const Action& action) {
 }
 
 const Tensor kX = Tensor::of<float>({1, -2});
+
+TEST(Session, ASequenceThatPassesThroughIsCopied) {
+  const std::string bytes = one_node_model("Identity", false);
+  const std::vector<Value> inputs = {Value::sequence({kX.clone()})};
+  const Value item = Session(std::as_bytes(std::span(bytes))).run(inputs)[0].items()[0];
+  EXPECT_EQ(floats(item), floats(kX));
+  EXPECT_NE(item.tensor().raw(), inputs[0].items()[0].tensor().raw());
+}
+
+TEST(Session, EightThreadsShareOne) {
+  const Session session = load("Neg", {.threads = 3});
+  const auto work = [&](size_t caller) {
+    for (size_t round = 0; round < 20; ++round) {
+      const std::vector<float> x(1 + (caller + round) % 4 * 20'000, static_cast<float>(caller));
+      EXPECT_EQ(floats(session.run({Tensor::of(x)})[0]), std::vector<float>(x.size(), -x[0]));
+    }
+  };
+  std::vector<std::thread> callers;
+  for (size_t caller = 0; caller < 8; ++caller) callers.emplace_back(work, caller);
+  for (std::thread& caller : callers) caller.join();
+}
 
 TEST(Session, RunsInOrderAndByName) {
   const Session session = load("Neg");

@@ -1,0 +1,7 @@
+add_executable(tercel_fuzz_parsers parsers.cpp memory_cap.cpp)
+add_executable(tercel_fuzz_models models.cpp memory_cap.cpp mutator.cpp)
+foreach(fuzzer tercel_fuzz_parsers tercel_fuzz_models)
+  target_link_libraries(${fuzzer} PRIVATE ${TERCEL_LAYERS})
+  target_compile_options(${fuzzer} PRIVATE -O0)
+  target_link_options(${fuzzer} PRIVATE -fsanitize=${TERCEL_SANITIZE},fuzzer)
+endforeach()
