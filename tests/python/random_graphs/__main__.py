@@ -16,11 +16,12 @@ parser.add_argument("--count", type=int, default=20_000, help="how many seeds to
 parser.add_argument(
     "--show", type=int, metavar="SEED", help="print the graph of this seed and check it alone"
 )
+parser.add_argument("--strained", action="store_true", help="strain the memory plan")
 options = parser.parse_args()
 np.set_printoptions(threshold=24, edgeitems=2)
 
 if options.show is not None:
-    graph, outputs = generate(options.show)
+    graph, outputs = generate(options.show, options.strained)
     model = graph.model(outputs)
     for weight in model.graph.initializer:
         if len(weight.raw_data) > 64:
@@ -31,7 +32,7 @@ if options.show is not None:
 failures = 0
 for seed in range(options.first, options.first + options.count):
     try:
-        check_seed(seed)
+        check_seed(seed, strained=options.strained)
     except (AssertionError, tercel.TercelError) as error:
         failures += 1
         print(f"FAILED {seed}: {error}", flush=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from support import load
 
-from . import formulas, layers, views
+from . import formulas, layers, memory, views
 from .graph import CASES, Graph, Unsuitable, require
 
 MIXES = [
@@ -13,6 +13,7 @@ MIXES = [
     views.MOTIFS,
     formulas.MOTIFS + layers.MOTIFS + views.MOTIFS * 2,
 ]
+STRAINED_MIXES = [layers.MOTIFS + memory.MOTIFS * 3, layers.MOTIFS + views.MOTIFS + memory.MOTIFS * 4]
 TOLERANCE = 1e-4
 
 
@@ -30,10 +31,10 @@ def first_input(g):
     return g.input(list(zip(*axes, strict=True)))
 
 
-def generate(seed):
+def generate(seed, strained=False):
     """The graph and its outputs."""
     g = Graph(seed)
-    mix = g.choice(MIXES)
+    mix = g.choice(STRAINED_MIXES if strained else MIXES)
     results = [first_input(g)]
     wanted = g.randint(2, 7)
     for _ in range(50):
@@ -82,17 +83,23 @@ def sensitivity(g, reference, feeds):
         ]
 
 
-def check_seed(seed, providers=None):
+def check_seed(seed, providers=None, strained=False):
     """Returns the optimized session."""
-    g, outputs = generate(seed)
+    g, outputs = generate(seed, strained)
     model = g.model(outputs)
     reference, optimized = load(model, optimize=False), load(model, providers=providers)
-    # The first case runs again, after the others have changed every shape.
-    for case in [*range(CASES), 0]:
+    # The first case runs again after the others have changed every shape; then into buffers, and strided.
+    for turn, case in enumerate([*range(CASES), *[0] * (3 if strained else 1)]):
         feeds = {name: arrays[case] for name, arrays in g.feeds.items()}
         expected = [x.arrays[case] for x in outputs]
+        if turn == CASES + 2:
+            feeds = {name: memory.scattered(g, array) for name, array in feeds.items()}
         for path, session in [("reference", reference), ("optimized", optimized)]:
-            for i, actual in enumerate(session.run(None, feeds)):
+            for i, actual in enumerate(
+                memory.run_into_buffers(g, session, feeds, expected)
+                if turn == CASES + 1
+                else session.run(None, feeds)
+            ):
                 wanted = expected[i]
                 if agrees(actual, wanted):
                     continue

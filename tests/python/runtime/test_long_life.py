@@ -127,8 +127,8 @@ def test_memory_stays_flat(in_new_process):
     ids=["arena", "sized_by_data", "result", "scratch"],
 )
 def test_memory_comes_back_after_a_huge_input(in_new_process, body):
-    text = f"""g (float[N] x, int64[1] n) => (y) <float one = {{1}}, int64 zero = {{0}}, int64[2] axes = {{0, 1}}>
-        {{ {body} }}"""
+    text = f"""g (float[N] x, int64[1] n) => (y)
+        <float one = {{1}}, int64 zero = {{0}}, int64[2] axes = {{0, 1}}> {{ {body} }}"""
     program = """
         session, data = load(), np.ones(20_000_000, np.float32)
         def run(size):
