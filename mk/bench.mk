@@ -23,3 +23,8 @@ bench-accuracy: build $(BENCH_PACKAGES)
 
 bench-pictures: build $(BENCH_PACKAGES)
 	$(PYTHON) -m bench.pictures $(BENCH)
+
+# Times loading at 10,000 and 100,000 nodes.
+.PHONY: bench-scaling
+bench-scaling: build .venv/.dev-installed
+	$(PYTHON) -m bench.scaling
