@@ -52,8 +52,8 @@ return select(log(a), log_near_one(a - 1.0f), abs(a - 1.0f) < 0.3f);)"},
     {"root", 1, "return select(sqrt(abs(a)), from_bits(0x7fc00000u), a < 0.0f);"},
     {"logistic", 1, "let e = exponential(-abs(a));\nreturn select(1.0f, e, a < 0.0f) / (1.0f + e);"},
     {"hyperbolic_tangent", 1, "let e = exp_less_one(-2.0f * abs(a));\nreturn with_sign(e / (2.0f + e), a);"},
-    {"softplus", 1, R"(let e = exponential(-abs(a));
-return larger(a, 0.0f) + select(logarithm(1.0f + e), log_near_one(e), e < 0.3f);)"},
+    {"log_one_plus", 1, "return select(logarithm(1.0f + a), log_near_one(a), abs(a) < 0.3f);"},
+    {"softplus", 1, "return larger(a, 0.0f) + log_one_plus(exponential(-abs(a)));"},
     // 1 - erf(|a|) to within 1.5e-7: Abramowitz and Stegun, 7.1.26.
     {"error_tail", 1, R"(let t = 1.0f / (1.0f + 0.3275911f * min(abs(a), 16.0f));
 let p = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));

@@ -138,13 +138,16 @@ void give_with_bias(Lowering& lowering, Term product, int index, int inner_axes)
   lowering.give(lowering.combine("{0} + {1}", {std::move(product), std::move(bias)}, lowering.shape()));
 }
 
-void lower_matmul(Lowering& lowering) {
-  Array a = as_matrix(lowering.array(0)), b = lowering.array(1);
-  if (b.rank() > 1) {
-    std::swap(b.shape[b.rank() - 1], b.shape[b.rank() - 2]);
-    std::swap(b.strides[b.rank() - 1], b.strides[b.rank() - 2]);
-  }
-  b = as_matrix(b);
+/// A vector stays as it is.
+Array transposed(Array array) {
+  if (array.rank() < 2) return array;
+  std::iter_swap(array.shape.end() - 1, array.shape.end() - 2);
+  std::iter_swap(array.strides.end() - 1, array.strides.end() - 2);
+  return array;
+}
+
+Term multiply(const Array& left, const Array& right, const Shape& result) {
+  const Array a = as_matrix(left), b = as_matrix(transposed(right));
   // With one matrix on the right, the left's batches are just more rows.
   const bool is_batched = b.axes(0, -2).size() > 1;
   const Shape batches = is_batched ? broadcast_shapes(a.axes(0, -2).shape, b.axes(0, -2).shape) : Shape();
@@ -154,7 +157,25 @@ void lower_matmul(Lowering& lowering) {
     shape.insert(shape.end(), array.shape.end() - 2, array.shape.end());
     return factor_of(array.stretched(shape), shape[batches.size()]);
   };
-  lowering.give(Term{lowering.shape(), 2, Product{element_count(batches), a.shape.back(), side(a), side(b)}});
+  return {result, 2, Product{element_count(batches), a.shape.back(), side(a), side(b)}};
+}
+
+void lower_matmul(Lowering& lowering) {
+  lowering.give(multiply(lowering.array(0), lowering.array(1), lowering.shape()));
+}
+
+void lower_gemm(Lowering& lowering) {
+  const Attributes& attributes = lowering.node().attributes;
+  const Shape& shape = lowering.shape();
+  const auto operand = [&](int index, std::string_view flag) {
+    return attributes.flag(flag) ? transposed(lowering.array(index)) : lowering.array(index);
+  };
+  Term term = multiply(operand(0, "transA"), operand(1, "transB"), shape);
+  if (const float alpha = attributes.number("alpha", 1); alpha != 1)
+    term = lowering.combine("{0} * {1}", {term, Term::of(alpha, {})}, shape);
+  if (const float beta = attributes.number("beta", 1); beta != 0 && lowering.has(2))
+    term = lowering.combine("{0} + {1} * {2}", {term, lowering.term(2), Term::of(beta, {})}, shape);
+  lowering.give(std::move(term));
 }
 
 /// Each image and group is a batch, whose rows are filters and whose columns are positions.
@@ -344,6 +365,7 @@ std::span<const Rule> product_rules() {
   static constexpr Rule rules[] = {
       {"Conv", "f", lower_conv},
       {"ConvTranspose", "f", lower_conv},
+      {"Gemm", "f", lower_gemm},
       {"MatMul", "f", lower_matmul},
       {"com.microsoft.MatMulNBits", "fqfqxf", lower_block_matmul},
       {"tercel.Attention", "ffffi", lower_attention},

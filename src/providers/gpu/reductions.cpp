@@ -119,10 +119,17 @@ void lower_softmax(Lowering& lowering) {
   const bool is_log = lowering.node().is("LogSoftmax");
   lowering.give(map_rows(x, begin, end, [=](Shader& shader, Rows& rows, RowReader read) {
     const Code top = rows.fold(-INFINITY, "larger({}, {})", read);
-    const Code total =
-        rows.sum([&](const Code& i) { return shader.let("exponential({} - {})", read(i), top); });
-    if (is_log) return format("({{0}} - {}) - {}", top, shader.let("logarithm({})", total));
-    return format("exponential({{0}} - {}) / {}", top, total);
+    const auto sum_of = [&](std::string_view pattern) {
+      return rows.sum(
+          [&](const Code& i) { return shader.let(pattern, shader.let("{} - {}", read(i), top)); });
+    };
+    if (!is_log) return format("exponential({{0}} - {}) / {}", top, sum_of("exponential({0})"));
+    // The largest term is 1, which would swallow a small rest. max() and smaller() change no value, but keep
+    // the driver from regrouping the sums.
+    const Code rest = sum_of("select(exponential({0}), 0.0f, !is_nan({0}) && {0} == 0.0f)");
+    const Code ties = sum_of("truth({0} == 0.0f)");
+    return format("smaller({{0}} - {}, 0.0f) - {}", top,
+                  shader.let("log_one_plus(max({} - 1.0f, 0.0f) + {})", ties, rest));
   }));
 }
 

@@ -1,6 +1,9 @@
 #include "providers/handover/handover.h"
 
+#include <cmath>
+
 #include "format/onnx_writer.h"
+#include "runtime/program.h"
 
 namespace tercel::handover {
 namespace {
@@ -54,12 +57,32 @@ std::string type_refusal(const Edge& edge) {
   return {};
 }
 
+/// Engines recognise GELU and its like with a wide tolerance, and would put the true constant in the place of
+/// one that is merely near it.
+bool is_near_miss(const Edge& edge) {
+  constexpr float kRecognised[] = {0.044715F, 1 / 6.F, 0.70710678F, 0.79788456F, 1.41421356F};
+  if (!edge.constant || edge.constant->size() != 1 || edge.type.dtype != DType::Float32) return false;
+  return std::ranges::any_of(kRecognised, [value = to_scalar<float>(*edge.constant)](float exact) {
+    const float miss = std::abs(value / exact - 1);
+    return miss > 5e-5F && miss < 0.025F;
+  });
+}
+
 class HandedPiece final : public CompiledPiece {
  public:
-  HandedPiece(std::unique_ptr<Executable> executable, std::vector<Graph::Declaration> outputs)
-      : executable_(std::move(executable)), outputs_(std::move(outputs)) {}
+  HandedPiece(std::unique_ptr<Executable> executable, Graph graph)
+      : executable_(std::move(executable)), outputs_(graph.declared_outputs) {
+    if (std::ranges::any_of(graph.inputs(), [](Edge* input) { return !to_shape(*input->type.shape); }))
+      plain_.emplace(std::move(graph), ProgramOptions());
+  }
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const override {
+    if (plain_ && std::ranges::count(inputs, 0, &Tensor::size) > 0) {
+      std::vector<Value> results(outputs.size());
+      plain_->run(std::vector<Value>(inputs.begin(), inputs.end()), results);
+      for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = results[i].tensor();
+      return;
+    }
     std::vector<Tensor> results = executable_->run(inputs);
     TERCEL_CHECK(results.size() == outputs.size(), ErrorCode::Failed, "the engine gave {} outputs, not {}",
                  results.size(), outputs.size());
@@ -77,6 +100,8 @@ class HandedPiece final : public CompiledPiece {
  private:
   std::unique_ptr<Executable> executable_;
   std::vector<Graph::Declaration> outputs_;
+  /// For empty inputs, which engines get wrong.
+  std::optional<Program> plain_;
 };
 
 class Handover final : public Accelerator {
@@ -91,6 +116,8 @@ class Handover final : public Accelerator {
       return "it lacks the operator, or this form of it";
     if (const int opset = opset_of(graph); node.opset != opset && unchanged_since(node) > opset)
       return format("it has no form in opset {}", opset);
+    if ((node.is("Mul") || node.is("Div")) && (is_near_miss(*node.input(0)) || is_near_miss(*node.input(1))))
+      return "it might take the constant for that of a known activation";
     for (const auto* edges : {&node.inputs, &node.outputs}) {
       for (const Edge* edge : *edges) {
         if (std::string why = edge ? type_refusal(*edge) : ""; !why.empty()) return why;
@@ -112,9 +139,9 @@ class Handover final : public Accelerator {
     }
     for (const Edge* output : piece.outputs()) piece.declared_outputs.push_back({output->name, output->type});
     piece.name = "piece";
-    const Model model = {
-        .ir_version = kIrVersion, .opsets = {{"", opset_of(piece)}}, .graph = std::move(piece)};
-    return std::make_unique<HandedPiece>(engine_->compile(encode_model(model)), model.graph.declared_outputs);
+    Model model = {.ir_version = kIrVersion, .opsets = {{"", opset_of(piece)}}, .graph = std::move(piece)};
+    std::unique_ptr<Executable> executable = engine_->compile(encode_model(model));
+    return std::make_unique<HandedPiece>(std::move(executable), std::move(model.graph));
   }
 
  private:

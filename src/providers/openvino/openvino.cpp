@@ -49,7 +49,9 @@ Tensor copy_of(const ov_tensor_t* result) {
   const auto* type = std::ranges::find(kTypes, element, &std::pair<DType, ov_element_type_e>::second);
   if (type == std::end(kTypes)) throw Error(ErrorCode::Failed, "OpenVINO gave an unexpected element type");
   ov_shape_t shape{};
-  check(ov_tensor_get_shape(result, &shape));
+  // It refuses to describe a scalar.
+  if (const ov_status_e status = ov_tensor_get_shape(result, &shape); status != INVALID_C_PARAM)
+    check(status);
   const Shape sizes(shape.dims, shape.dims + shape.rank);
   ov_shape_free(&shape);
   Tensor tensor = Tensor::empty(type->first, sizes);
@@ -146,10 +148,10 @@ class OpenVino final : public Engine {
         "ConstantOfShape", "Conv", "ConvTranspose", "Cos", "DepthToSpace", "Div", "Elu", "Equal", "Erf", "Exp",
         "Expand", "Flatten", "Floor", "Gather", "Gelu", "Gemm", "GlobalAveragePool", "GlobalMaxPool", "Greater",
         "GreaterOrEqual", "HardSigmoid", "HardSwish", "Identity", "InstanceNormalization", "LayerNormalization",
-        "LeakyRelu", "Less", "LessOrEqual", "Log", "LogSoftmax", "MatMul", "Max", "MaxPool", "Min", "Mish", "Mul",
+        "LeakyRelu", "Less", "LessOrEqual", "Log", "MatMul", "Max", "MaxPool", "Min", "Mish", "Mul",
         "Neg", "Not", "Or", "PRelu", "Pad", "Pow", "Range", "Reciprocal", "ReduceL2", "ReduceMax", "ReduceMean",
         "ReduceMin", "ReduceSum", "Relu", "Reshape", "Resize", "Shape", "Sigmoid", "Sin", "Slice", "Softmax",
-        "Softplus", "SpaceToDepth", "Split", "Sqrt", "Squeeze", "Sub", "Tanh", "Tile", "Transpose", "Unsqueeze",
+        "Softplus", "Split", "Sqrt", "Squeeze", "Sub", "Tanh", "Tile", "Transpose", "Unsqueeze",
         "Where"};
     // clang-format on
     // Settings that it ignores, or reads otherwise than the specification.
