@@ -16,7 +16,7 @@ class Executable {
   virtual std::vector<Tensor> run(std::span<const Tensor> inputs) const = 0;
 };
 
-/// Its integer and text attributes, as text.
+/// A node's integer and text attributes, and the "rank" of its first input, as text.
 using PlainAttributes = std::map<std::string, std::string, std::less<>>;
 
 class Engine {

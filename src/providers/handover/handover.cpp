@@ -42,6 +42,7 @@ PlainAttributes plain_attributes(const Node& node) {
     if (const auto* number = std::get_if<int64_t>(&attribute.data))
       plain[attribute.name] = format("{}", *number);
   }
+  plain["rank"] = format("{}", node.input(0) ? node.input(0)->type.rank() : -1);
   return plain;
 }
 
@@ -68,16 +69,50 @@ bool is_near_miss(const Edge& edge) {
   });
 }
 
+/// Tells from the shapes of a piece's inputs whether one of its tensors is empty.
+class OpenSizes {
+ public:
+  explicit OpenSizes(const Graph& graph) {
+    for (const Edge* input : graph.inputs()) inputs_.push_back(*input->type.shape);
+    for (const Edge& edge : graph.edges()) {
+      for (const Dim& size : *edge.type.shape) {
+        if (!size.is_known() && std::ranges::count(sizes_, size) == 0) sizes_.push_back(size);
+      }
+    }
+  }
+
+  bool empty() const { return sizes_.empty(); }
+
+  bool has_zero(std::span<const Tensor> inputs) const {
+    const auto given = [&](const Dim& size) -> std::optional<int64_t> {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const auto axis = std::ranges::find(inputs_[i], size);
+        if (axis != inputs_[i].end()) return inputs[i].shape()[axis - inputs_[i].begin()];
+      }
+      return std::nullopt;
+    };
+    return std::ranges::count(inputs, 0, &Tensor::size) > 0 ||
+           std::ranges::any_of(sizes_, [&](const Dim& size) {
+             return std::ranges::all_of(size.symbols(),
+                                        [&](const Dim& symbol) { return given(symbol).has_value(); }) &&
+                    size.evaluate([&](const Dim& symbol) { return *given(symbol); }) <= 0;
+           });
+  }
+
+ private:
+  std::vector<Dims> inputs_;
+  Dims sizes_;
+};
+
 class HandedPiece final : public CompiledPiece {
  public:
-  HandedPiece(std::unique_ptr<Executable> executable, Graph graph)
-      : executable_(std::move(executable)), outputs_(graph.declared_outputs) {
-    if (std::ranges::any_of(graph.inputs(), [](Edge* input) { return !to_shape(*input->type.shape); }))
-      plain_.emplace(std::move(graph), ProgramOptions());
+  HandedPiece(std::unique_ptr<Executable> executable, Graph graph, OpenSizes sizes)
+      : executable_(std::move(executable)), outputs_(graph.declared_outputs), sizes_(std::move(sizes)) {
+    if (!sizes_.empty()) plain_.emplace(std::move(graph), ProgramOptions());
   }
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const override {
-    if (plain_ && std::ranges::count(inputs, 0, &Tensor::size) > 0) {
+    if (plain_ && sizes_.has_zero(inputs)) {
       std::vector<Value> results(outputs.size());
       plain_->run(std::vector<Value>(inputs.begin(), inputs.end()), results);
       for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = results[i].tensor();
@@ -100,7 +135,8 @@ class HandedPiece final : public CompiledPiece {
  private:
   std::unique_ptr<Executable> executable_;
   std::vector<Graph::Declaration> outputs_;
-  /// For empty inputs, which engines get wrong.
+  OpenSizes sizes_;
+  /// For empty tensors, which engines get wrong.
   std::optional<Program> plain_;
 };
 
@@ -127,6 +163,7 @@ class Handover final : public Accelerator {
   }
 
   std::unique_ptr<CompiledPiece> compile(Graph piece) const override {
+    OpenSizes sizes(piece);
     int number = 0;
     for (Edge& edge : piece.edges()) {
       edge.name = format("v{}", number++);
@@ -141,7 +178,7 @@ class Handover final : public Accelerator {
     piece.name = "piece";
     Model model = {.ir_version = kIrVersion, .opsets = {{"", opset_of(piece)}}, .graph = std::move(piece)};
     std::unique_ptr<Executable> executable = engine_->compile(encode_model(model));
-    return std::make_unique<HandedPiece>(std::move(executable), std::move(model.graph));
+    return std::make_unique<HandedPiece>(std::move(executable), std::move(model.graph), std::move(sizes));
   }
 
  private:

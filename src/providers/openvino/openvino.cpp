@@ -157,12 +157,16 @@ class OpenVino final : public Engine {
     // Settings that it ignores, or reads otherwise than the specification.
     static const std::set<std::pair<std::string_view, std::string_view>> departures = {
         {"antialias", "1"},
+        {"mode", "reflect"},
+        {"to", "10"},
         {"ceil_mode", "1"},
         {"exclude_outside", "1"},
         {"training_mode", "1"},
         {"mode", "wrap"},
         {"keep_aspect_ratio_policy", "not_larger"},
         {"keep_aspect_ratio_policy", "not_smaller"}};
+    if (attributes.contains("num_outputs")) return false;  // It knows no uneven Split.
+    if (op_type == "InstanceNormalization" && attributes.at("rank") == "2") return false;
     return operators.contains(op_type) && std::ranges::none_of(attributes, [](const auto& attribute) {
              return departures.contains({attribute.first, attribute.second});
            });
