@@ -204,6 +204,9 @@ constexpr TileKernel tile_kernel() {
 /// As many rows as leave registers for the panel's vectors, the rows' words and `spare` temporaries.
 template <class Arithmetic>
 constexpr int tallest_tile(bool paired, int vectors, int spare) {
+#if defined(__wasm__) && !defined(__wasm_relaxed_simd__)
+  ++spare;  // Browsers keep a register for themselves.
+#endif
   const int others = paired ? 2 * vectors + 4 : vectors + 1 + spare;
   const int rows = kByLanes<Arithmetic> ? (kRegisters - 2 - vectors % 2 * spare) / (vectors + 1)
                                         : (kRegisters - others) / vectors;
