@@ -18,7 +18,7 @@ EXCLUDED_UNOPTIMIZED = {
     "the graph's own steps round 1 + 3e-8 to 1; ONNX's reference fails it too": (
         r"logsoftmax_small_log_probability_.*_expanded(_ver18)?"
     ),
-    "NumPy rounds inside a float16 Softmax, and the tolerance is one step": r"attention_4d_causal_fp16_expanded",
+    "NumPy rounds inside a float16 Softmax; the tolerance is one step": r"attention_4d_causal_fp16_expanded",
 }
 CASES = open_cases()
 BFLOAT16_RTOL = 2**-6  # What the suite's own runner allows: two units in the last place.

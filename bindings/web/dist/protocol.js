@@ -1,2 +1,0 @@
-// What passes between a program's thread, the engine's worker and module.cpp.
-export {};
