@@ -34,7 +34,7 @@ constexpr std::wstring_view kDevice = LR"(\\.\)";
 [[maybe_unused]] const bool is_pinned = [] {
   HMODULE self = nullptr;
   return GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
-                            kVerbatim.data(), &self) != 0;
+                            reinterpret_cast<const wchar_t*>(&kVerbatim), &self) != 0;
 }();
 
 std::string last_error() { return std::system_category().message(static_cast<int>(GetLastError())); }
