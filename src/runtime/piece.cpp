@@ -21,7 +21,7 @@ struct DeviceRun {
   ~DeviceRun() { current = outer; }
 };
 
-const DeviceBuffer* device_of(const Value& value) {
+const DeviceBuffer* buffer_of(const Value& value) {
   return value.is_tensor() ? DeviceBuffer::of(value.tensor()) : nullptr;
 }
 
@@ -55,7 +55,7 @@ class PieceKernel final : public Kernel {
   static void fetch(std::span<const Value> given, const std::vector<int>& positions,
                     std::span<Tensor> tensors) {
     for (size_t i = 0; i < positions.size(); ++i) {
-      if (positions[i] >= 0 && device_of(given[positions[i]])) tensors[i] = given[positions[i]].tensor();
+      if (positions[i] >= 0 && buffer_of(given[positions[i]])) tensors[i] = given[positions[i]].tensor();
     }
   }
 };
@@ -171,16 +171,16 @@ DeviceProgram::DeviceProgram(Graph graph, const ProgramOptions& options)
 
 void DeviceProgram::run(std::span<const Value> inputs, std::span<Value> outputs,
                         const RunControl& control) const {
-  if (std::ranges::none_of(inputs, device_of) && std::ranges::none_of(outputs, device_of))
+  if (std::ranges::none_of(inputs, buffer_of) && std::ranges::none_of(outputs, buffer_of))
     return program_.run(inputs, outputs, control);
 
   std::vector<Value> fed(inputs.begin(), inputs.end()), results(outputs.size());
   for (size_t i = 0; i < fed.size(); ++i) {
-    const DeviceBuffer* device = device_of(fed[i]);
+    const DeviceBuffer* device = buffer_of(fed[i]);
     if (device && !input_may_stay_[i]) fed[i] = device->download(fed[i].tensor());
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!device_of(outputs[i])) results[i] = outputs[i];
+    if (!buffer_of(outputs[i])) results[i] = outputs[i];
   }
   {
     const DeviceRun run = {&control, fed, outputs};
@@ -188,7 +188,7 @@ void DeviceProgram::run(std::span<const Value> inputs, std::span<Value> outputs,
     program_.run(fed, results, control);
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const DeviceBuffer* device = device_of(outputs[i]);
+    const DeviceBuffer* device = buffer_of(outputs[i]);
     if (device) {
       const Tensor& given = outputs[i].tensor();
       const bool is_new = given.dtype() == DType::Undefined;
@@ -196,9 +196,9 @@ void DeviceProgram::run(std::span<const Value> inputs, std::span<Value> outputs,
                                                          results[i].tensor().shape() == given.shape())),
                    "output \"{}\" is {}, which does not fit the device's tensor given for it",
                    output_names_[i], results[i]);
-      if (!device_of(results[i])) results[i] = device->upload(results[i].tensor());
+      if (!buffer_of(results[i])) results[i] = device->upload(results[i].tensor());
       if (!is_new) {
-        device->take(*device_of(results[i]));
+        device->take(*buffer_of(results[i]));
         continue;
       }
     }

@@ -69,6 +69,14 @@ bool is_near_miss(const Edge& edge) {
   });
 }
 
+bool is_widened_by_scalar(const Node& node) {
+  if (node.input_count() != 2 || !node.input(1) || node.op->view) return false;
+  const auto widens = [](const Edge* scalar, const Edge* other) {
+    return scalar->constant && scalar->constant->size() == 1 && scalar->type.rank() > other->type.rank();
+  };
+  return widens(node.input(0), node.input(1)) || widens(node.input(1), node.input(0));
+}
+
 /// Tells from the shapes of a piece's inputs whether one of its tensors is empty.
 class OpenSizes {
  public:
@@ -154,6 +162,8 @@ class Handover final : public Accelerator {
       return format("it has no form in opset {}", opset);
     if ((node.is("Mul") || node.is("Div")) && (is_near_miss(*node.input(0)) || is_near_miss(*node.input(1))))
       return "it might take the constant for that of a known activation";
+    if (is_widened_by_scalar(node)) return "it might fuse away the axes that a one-element constant adds";
+    if (node.is("Pad") && node.input(1) && !node.input(1)->constant) return "its pads are not constant";
     for (const auto* edges : {&node.inputs, &node.outputs}) {
       for (const Edge* edge : *edges) {
         if (std::string why = edge ? type_refusal(*edge) : ""; !why.empty()) return why;
