@@ -167,7 +167,7 @@ class WebGpu final : public Device {
 
  private:
   void open(WGPUAdapter adapter, bool baseline) {
-    WGPUAdapterInfo info = {};
+    WGPUAdapterInfo info = {};  // NOLINT(*-invalid-enum-*): the call fills it.
     wgpuAdapterGetInfo(adapter, &info);
     name = text_of(info.device) + (info.adapterType == WGPUAdapterType_CPU ? ", in software" : "");
     wgpuAdapterInfoFreeMembers(info);
