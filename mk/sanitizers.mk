@@ -30,8 +30,9 @@ fuzz: fuzz-parsers fuzz-models
 build-asan/fuzz/seeds: | build build-asan/build.ninja
 	PYTHONPATH=tests/python:$$PYTHONPATH $(PYTHON) tests/fuzz/seeds.py $@
 
-# What a fuzzer learns, and any input that crashes it, stay in build-asan/fuzz.
+# What a fuzzer learns, and any input that crashes it, stay in build-asan/fuzz. The sanitizer limits the memory,
+# since the thread that libFuzzer would start for that is reported as a leak.
 fuzz-parsers fuzz-models: fuzz-%: build-asan/fuzz/seeds
 	cmake --build build-asan --target tercel_fuzz_$*
 	cd build-asan/fuzz && mkdir -p $* && \
-		../bin/tercel_fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=120 $* seeds/$*
+		../bin/tercel_fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=120 -rss_limit_mb=0 $* seeds/$*

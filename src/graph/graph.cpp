@@ -5,9 +5,24 @@
 namespace tercel {
 namespace {
 
+/// Passes go through the nodes in order, so in a long list the next is near the last one found, or was added
+/// just now. Looking there keeps a pass linear when one edge has very many users.
+size_t find_user(const std::vector<Node*>& users, const Node* node) {
+  constexpr size_t kLongList = 64;
+  thread_local size_t last_found = 0;
+  for (size_t distance = 0; distance < users.size(); ++distance) {
+    if (users[users.size() - 1 - distance] == node) return users.size() - 1 - distance;
+    if (users.size() < kLongList) continue;
+    for (const size_t place : {last_found + distance, last_found - distance}) {
+      if (place < users.size() && users[place] == node) return last_found = place;
+    }
+  }
+  fail(ErrorCode::Failed, "{} is not among the users of its input", *node);
+}
+
 void drop_user(Edge* edge, const Node* node) {
   if (edge == nullptr) return;
-  *std::find(edge->users.rbegin(), edge->users.rend(), node) = edge->users.back();
+  edge->users[find_user(edge->users, node)] = edge->users.back();
   edge->users.pop_back();
 }
 

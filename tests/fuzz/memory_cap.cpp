@@ -4,7 +4,8 @@
 
 // NOLINTNEXTLINE(*-reserved-identifier,*-identifier-naming)
 extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
-  return "allocator_may_return_null=1:max_allocation_size_mb=32:alloc_dealloc_mismatch=0";
+  return "allocator_may_return_null=1:max_allocation_size_mb=32:hard_rss_limit_mb=4096:alloc_dealloc_"
+         "mismatch=0";
 }
 
 // The sanitizer's own would end the process instead of throwing.
