@@ -1,6 +1,7 @@
 # The suites under Clang's sanitizers, and the fuzzers. See SECURITY.md.
 
-SANITIZED_SUITES ?= $(addprefix tests/python/,test_backend.py api cpu format ml ops passes random_graphs runtime)
+# Those that need neither the command nor another program linked to the library.
+SANITIZED_SUITES ?= $(addprefix tests/python/,test_backend.py api cpu format/test_reader.py ml ops passes random_graphs runtime)
 FUZZ_SECONDS ?= 300
 
 .PHONY: test-sanitizers test-asan test-tsan fuzz fuzz-parsers fuzz-models
@@ -19,7 +20,7 @@ test-asan: build-asan/build.ninja
 	ASAN_OPTIONS=allocator_may_return_null=1 build-asan/bin/tercel_tests --gtest_brief=1
 	ASAN_OPTIONS=allocator_may_return_null=1:detect_leaks=0 PYTHONPATH=$(CURDIR)/build-asan/python \
 		LD_PRELOAD="$$(clang++-22 -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
-		$(PYTHON) -m pytest --capture=sys $(SANITIZED_SUITES)
+		$(PYTHON) -m pytest --capture=sys --ignore tests/python/api/test_switch.py $(SANITIZED_SUITES)
 
 test-tsan: build-tsan/build.ninja
 	cmake --build build-tsan --target tercel_tests

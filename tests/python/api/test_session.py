@@ -5,6 +5,7 @@ import gc
 import json
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -177,6 +178,7 @@ def test_terminate_ends_a_run_from_another_thread():
 
 
 def test_ctrl_c_ends_a_run():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     session = load(ENDLESS)
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.1, _thread.interrupt_main).start()  # It fires only if the run has released the GIL.
