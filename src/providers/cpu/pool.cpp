@@ -95,10 +95,12 @@ class Pool final : public Kernel {
   Work bind(BindContext& context) const override {
     constexpr int64_t kFewestChannels = 8;
     const Tensor& given = context.input(0);
-    const Attributes& attributes = context.node.attributes;
     const InferContext types = context.infer();
     const Shape shape = output_shape(types);
-    const bool is_global = !attributes.has("kernel_shape");
+    const bool is_global = !context.node.is("MaxPool") && !context.node.is("AveragePool");
+    // The shape rule of a global operator ignores any window that its node names.
+    const Attributes none;
+    const Attributes& attributes = is_global ? none : context.node.attributes;
     if (given.rank() < 3 || given.rank() > 4 || given.size() == 0 || element_count(shape) == 0 ||
         (given.stride(1) != 1 && (is_global || given.dim(1) < kFewestChannels))) {
       return bind_reference(context, types, reference_);

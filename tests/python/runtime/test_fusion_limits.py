@@ -26,3 +26,10 @@ def test_a_chain_checks_the_channels_of_every_layer():
     assert np.array_equal(session.run(None, {"taken": np.array(False), "x": X})[0], -X)
     with pytest.raises(errors.InvalidArgument, match="channels"):
         session.run(None, {"taken": np.array(True), "x": X})
+
+
+@pytest.mark.parametrize("op", ["GlobalAveragePool", "GlobalMaxPool"])
+@pytest.mark.parametrize("stray", ["kernel_shape = [1,1]", "pads = [2,2,2,2]"])
+def test_a_global_pool_ignores_a_window(op, stray):
+    text = f"g (float[1,12,12,16] x) => (y) {{ t = Transpose<perm = [0,3,1,2]>(x) y = {op}<{stray}>(t) }}"
+    check(parse_model(text), {"x": X.reshape(1, 12, 12, 16)})
