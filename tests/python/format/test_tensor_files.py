@@ -40,8 +40,8 @@ def test_npz(tmp_path, array, save):
 def test_newer_npy_headers(tmp_path, version):
     with open(tmp_path / "x.npy", "wb") as file:
         np.lib.format.write_array(file, X, version)
-    pass_through(tmp_path, X, "x.npy", "x.npy")
-    assert_same(np.load(tmp_path / "x.npy"), X, 0, 0)
+    pass_through(tmp_path, X, "x.npy", "y.npy")
+    assert_same(np.load(tmp_path / "y.npy"), X, 0, 0)
 
 
 @pytest.mark.parametrize("code", ELEMENT_TYPES, ids=TensorProto.DataType.Name)
