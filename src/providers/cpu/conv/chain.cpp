@@ -159,7 +159,7 @@ class Chain final : public Kernel {
       }
       windows.push_back(conv_window(stage.attributes, shape, stage.weights));
       shape = {shape[0], stage.weights[0], windows.back()[0].output, windows.back()[1].output};
-      operations += 2.0 * static_cast<double>(element_count(shape) / shape[1]) *
+      operations += 2.0 * static_cast<double>(shape[0] * shape[2] * shape[3]) *
                     static_cast<double>(element_count(stage.weights));
     }
     const BoundEpilogue epilogue = epilogue_.bind(context, shape, order, false);
