@@ -33,7 +33,7 @@ for part in range(4):
 cluster = ray.init("local", num_cpus=3, num_gpus=0, object_store_memory=200 << 20, include_dashboard=False)
 try:
     assert cluster["address"].startswith("127.0.0.1:")
-    command = [sys.executable, EXAMPLES / "ray" / "score.py", MODEL, FOLDER / "in", FOLDER / "out"]
+    command = [sys.executable, EXAMPLES / "ray_data" / "score.py", MODEL, FOLDER / "in", FOLDER / "out"]
     environment = os.environ | {"RAY_ADDRESS": cluster["address"]}
     subprocess.run([*command, "--workers", "2", "--features", *features], env=environment, check=True)
 finally:
