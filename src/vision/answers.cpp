@@ -82,6 +82,10 @@ void BoxDecoder::collect_yolox(const Table& table, const Preprocessing& preproce
   TERCEL_CHECK(table.anchors == grid_cells(preprocessing),
                "the model gives {} boxes, but YOLOX gives {} for a {}x{} input", table.anchors,
                grid_cells(preprocessing), preprocessing.width, preprocessing.height);
+  // An export may have decoded its boxes already. The last one is then at the far corner, in pixels; else it
+  // is an offset of a cell or so.
+  const float corner = table(table.anchors - 1, 0) + table(table.anchors - 1, 1);
+  const bool is_decoded = 4 * corner > static_cast<float>(preprocessing.width + preprocessing.height);
   int64_t anchor = 0;
   for (const int stride : kGridStrides) {
     for (int y = 0; y < ceil_div(preprocessing.height, stride); ++y) {
@@ -91,10 +95,14 @@ void BoxDecoder::collect_yolox(const Table& table, const Preprocessing& preproce
         const int64_t index = table.best(anchor, 5, table.fields - 5);
         const float score = objectness * table(anchor, 5 + index);
         if (!(score > min_score)) continue;
-        candidates_.push_back({centred_box((table(anchor, 0) + x) * stride, (table(anchor, 1) + y) * stride,
-                                           std::exp(table(anchor, 2)) * stride,
-                                           std::exp(table(anchor, 3)) * stride, index, score),
-                               anchor});
+        const auto centre = [&](int field, int cell) {
+          return is_decoded ? table(anchor, field) : (table(anchor, field) + cell) * stride;
+        };
+        const auto size = [&](int field) {
+          return is_decoded ? table(anchor, field) : std::exp(table(anchor, field)) * stride;
+        };
+        candidates_.push_back(
+            {centred_box(centre(0, x), centre(1, y), size(2), size(3), index, score), anchor});
       }
     }
   }

@@ -87,6 +87,14 @@ def test_yolox_reads_its_grids():
     assert (found.score, *found.box) == approx((0.4, 48, 24, 112, 56))
 
 
+def test_yolox_that_decodes_its_own_boxes():
+    output = np.zeros((1, 84, 7))
+    output[0, 64 + 4 + 2] = [40, 20, 32, 16, 0.5, 0.1, 0.8]
+    output[0, -1, :4] = [48, 48, 32, 32]
+    (found,) = VisionModel(answering(output)).detect(WIDE)
+    assert (found.score, *found.box) == approx((0.4, 48, 24, 112, 56))
+
+
 @pytest.mark.parametrize("metadata", [{}, ULTRALYTICS | {"end2end": "True"}])
 def test_end_to_end_is_not_suppressed(metadata):
     rows = [[8, 20, 24, 40, 0.5, 7], [8, 20, 24, 40, 0.9, 7], [0, 0, 9, 9, 0.1, 2]]
