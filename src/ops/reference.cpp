@@ -42,10 +42,6 @@ class ValueInputs final : public InferContext::Inputs {
   std::vector<Type> types_;
 };
 
-std::optional<Shape> known_shape(const Type& type) {
-  return type.is_tensor() && type.shape ? to_shape(*type.shape) : std::nullopt;
-}
-
 /// Empty unless the operator can give every output as a view.
 std::vector<Value> evaluate_views(const InferContext& context, const Value& source) {
   const Node& node = context.node;

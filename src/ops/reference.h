@@ -5,6 +5,11 @@
 
 namespace tercel {
 
+/// The shape of an output that can be allocated before its kernel runs.
+inline std::optional<Shape> known_shape(const Type& type) {
+  return type.is_tensor() && type.shape ? to_shape(*type.shape) : std::nullopt;
+}
+
 /// The node's `run` or prepared kernel, behind the conversions that its Widen asks for. Empty if it has
 /// neither.
 ReferenceKernel reference_kernel(const Node& node);

@@ -5,10 +5,6 @@
 namespace tercel {
 namespace {
 
-std::optional<Shape> known_shape(const Type& type) {
-  return type.is_tensor() && type.shape ? to_shape(*type.shape) : std::nullopt;
-}
-
 /// The values that a reference kernel is given.
 struct Arguments {
   std::vector<const Value*> inputs;

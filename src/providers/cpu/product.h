@@ -9,6 +9,9 @@ namespace tercel::cpu {
 /// Who uses which of a thread's scratch memories.
 enum ScratchSlot : uint8_t { kSourceScratch, kRowScratch, kSumScratch, kCallerScratch };
 
+/// Floats in a cache line.
+inline constexpr int64_t kLineFloats = kAlignment / sizeof(float);
+
 /// With fewer rows or pixels than this for each thread, kernels share out the columns or channels instead.
 inline constexpr int64_t kFewestRowsPerThread = 44;
 

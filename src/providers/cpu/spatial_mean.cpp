@@ -10,7 +10,6 @@ namespace tercel::cpu {
 
 Work bind_spatial_mean(BindContext& context, const Tensor& output, Coding coding) {
   constexpr int64_t kGrain = 8192;
-  constexpr int64_t kLineFloats = kAlignment / sizeof(float);
   const Shape order = channels_last(context.input(0).rank());
   const Tensor& input = pitched_input(context, 0, order);
   const int64_t pitch = *row_pitch(input, order);

@@ -11,7 +11,6 @@ namespace {
 
 /// Multiply-adds that are worth another thread.
 constexpr int64_t kGrain = 40'000;
-constexpr int64_t kLineFloats = kAlignment / sizeof(float);
 
 struct Range {
   int64_t begin, end;

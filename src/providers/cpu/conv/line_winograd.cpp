@@ -12,7 +12,6 @@
 namespace tercel::cpu {
 namespace {
 
-constexpr int64_t kLineFloats = kAlignment / sizeof(float);
 /// A whole number of the dot kernel's tiles, whose points stay in the second-level cache.
 constexpr int64_t kBlockTiles = 60;
 

@@ -11,8 +11,6 @@
 namespace tercel::cpu {
 namespace {
 
-constexpr int64_t kLineFloats = kAlignment / sizeof(float);
-
 /// The side of the output tile that is estimated to be fastest, or 0 for direct convolution. Larger tiles
 /// multiply less but have more weights to read, which decides on small maps.
 int best_tile(const ConvLayer& layer, bool fast_precision) {
