@@ -28,7 +28,7 @@ class SessionEngine:
     def module(self) -> Any:
         return importlib.import_module(self.package)
 
-    def session(self, path: Path, threads: int) -> Any:
+    def session(self, model: Path | bytes, threads: int) -> Any:
         options = self.module().SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
@@ -36,10 +36,10 @@ class SessionEngine:
             options.precision = self.precision
         if self.provider not in self.module().get_available_providers():  # Else the CPU would be timed.
             raise RuntimeError(f"{self.package} has no {self.provider}")
-        return self.module().InferenceSession(str(path), options, providers=[self.provider])
+        return self.module().InferenceSession(model, options, providers=[self.provider])
 
-    def load(self, path: Path, threads: int) -> Runner:
-        return partial(self.session(path, threads).run, None)
+    def load(self, model: Path | bytes, threads: int) -> Runner:
+        return partial(self.session(model, threads).run, None)
 
 
 @dataclass(frozen=True)

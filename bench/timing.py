@@ -26,14 +26,16 @@ def seconds_of(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def medians(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
+def medians(
+    calls: Mapping[str, Callable[[], object]], seconds: float, turns: int = TURNS
+) -> dict[str, float]:
     """Each call's median time in seconds, from about `seconds` of running it."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(TURNS):
+    for _ in range(turns):
         for name, call in calls.items():
             wait_until_quiet()
             call()  # Wakes its threads, and brings its weights back into the cache.
-            end = time.perf_counter() + seconds / TURNS
+            end = time.perf_counter() + seconds / turns
             samples[name].append(seconds_of(call))
             while time.perf_counter() < end:
                 samples[name].append(seconds_of(call))

@@ -7,13 +7,16 @@ $(BENCH_PACKAGES): bench/requirements.txt | build
 	$(PYTHON) -m pip install --quiet -r $<
 	touch $@
 
-.PHONY: bench bench-wide bench-overheads bench-accuracy bench-pictures
+.PHONY: bench bench-wide bench-ops bench-overheads bench-accuracy bench-pictures
 
 bench: build $(BENCH_PACKAGES)
 	$(PYTHON) -m bench --suite float,quantized,decoder,trees $(BENCH)
 
 bench-wide: build $(BENCH_PACKAGES)
 	$(PYTHON) -m bench --suite wide,real $(BENCH)
+
+bench-ops: build .venv/.dev-installed
+	$(PYTHON) -m bench.ops $(BENCH)
 
 bench-overheads: build $(BENCH_PACKAGES)
 	$(PYTHON) -m bench.overheads $(BENCH)

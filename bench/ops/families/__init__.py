@@ -1,0 +1,1 @@
+"""One module for each family of operators. Each has `cases(n)`, as bench.ops.case describes."""
