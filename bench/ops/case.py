@@ -125,6 +125,7 @@ def op(
 ) -> Case:
     """One node. `name` may start with a domain, whose version `opset` is then. `symbolic` hides the sizes."""
     domain, _, kind = name.rpartition(".")
+    attributes = {key.rstrip("_"): value for key, value in attributes.items()}  # One is called "opset".
     names = ["" if value is None else f"x{i}" for i, value in enumerate(inputs)]
     given = {key: _as_input(value) for key, value in zip(names, inputs, strict=True) if key}
     results = [f"y{i}" for i in range(outputs)]
