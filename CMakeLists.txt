@@ -30,7 +30,7 @@ tercel_layer(api USES format cpu gpu handover)
 tercel_layer(vision USES cpu)
 tercel_layer(c_api USES core)
 
-target_link_libraries(tercel_core PUBLIC Threads::Threads tercel::fmt ${CMAKE_DL_LIBS})
+target_link_libraries(tercel_core PUBLIC Threads::Threads tercel::fast_float tercel::fmt ${CMAKE_DL_LIBS})
 target_link_libraries(tercel_format PRIVATE tercel::protozero)
 if(TERCEL_NPZ)
   target_link_libraries(tercel_format PRIVATE tercel::minizip)

@@ -9,7 +9,7 @@ target_compile_options(tercel_cli PRIVATE -Wall -Wextra -Wno-missing-field-initi
 # Nothing here is hot, and the option and JSON libraries compile twice as fast this way.
 target_compile_options(tercel_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_definitions(tercel_cli PRIVATE FMT_HEADER_ONLY)
-target_link_libraries(tercel_cli PRIVATE tercel tercel::cli11 tercel::fmt tercel::json)
+target_link_libraries(tercel_cli PRIVATE tercel tercel::cli11 tercel::fast_float tercel::fmt tercel::json)
 
 # Only the command links libcsv, whose licence is the LGPL. The archive keeps a wheel free of the system.
 find_path(TERCEL_CSV_INCLUDE csv.h)

@@ -1,5 +1,7 @@
 #include "options.h"
 
+#include <fast_float/fast_float.h>
+
 #include <charconv>
 #include <chrono>
 #include <filesystem>
@@ -17,7 +19,13 @@ std::vector<Number> parse_list(const std::string& text) {
   std::vector<Number> numbers;
   const char* end = text.data() + text.size();
   for (const char* next = text.data(); next < end;) {
-    const auto [last, error] = std::from_chars(next, end, numbers.emplace_back());
+    const auto [last, error] = [&] {
+      // Apple's std::from_chars reads no floats.
+      if constexpr (std::is_integral_v<Number>)
+        return std::from_chars(next, end, numbers.emplace_back());
+      else
+        return fast_float::from_chars(next, end, numbers.emplace_back());
+    }();
     if (error != std::errc() || (last != end && *last != ','))
       refuse(fmt::format("\"{}\" is not a list of numbers, such as 1,2", text));
     next = last + 1;

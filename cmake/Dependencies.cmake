@@ -27,6 +27,7 @@ function(tercel_find_headers name header repository tag)
   target_include_directories(tercel::${name} INTERFACE ${folder})
 endfunction()
 
+tercel_find_headers(fast_float fast_float/fast_float.h fastfloat/fast_float v3.9.0)
 tercel_find_headers(fmt fmt/format.h fmtlib/fmt 9.1.0)
 tercel_find_headers(protozero protozero/pbf_reader.hpp mapbox/protozero v1.7.1)
 if(TERCEL_CLI)

@@ -1,9 +1,9 @@
 #include "tercel/table.h"
 
-#include <charconv>
 #include <cmath>
 
 #include "core/convert.h"
+#include "core/read_number.h"
 #include "core/strided.h"
 
 namespace tercel {
@@ -33,7 +33,7 @@ std::optional<Number> parse(std::string text, bool decimal_comma) {
   Number value{};
   const char* end = text.data() + text.size();
   const auto [last, error] =
-      std::from_chars(text.data() + (text.starts_with('+') && !text.starts_with("+-")), end, value);
+      read_number(text.data() + (text.starts_with('+') && !text.starts_with("+-")), end, value);
   return error == std::errc() && last == end ? std::optional(value) : std::nullopt;
 }
 

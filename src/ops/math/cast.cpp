@@ -1,7 +1,5 @@
 // Cast, CastLike and BitCast.
-#include <charconv>
-#include <cstdlib>
-
+#include "core/read_number.h"
 #include "ops/builder.h"
 #include "ops/math/elementwise.h"
 
@@ -60,20 +58,6 @@ std::string print(T value) {
   return format("{}", value);
 }
 
-/// std::from_chars, which libc++ has for floats only from version 20. The text must end with a zero byte.
-template <class T>
-std::from_chars_result read_number(const char* begin, const char* end, T& value) {
-  if constexpr (requires { std::from_chars(begin, end, value); }) {
-    return std::from_chars(begin, end, value);
-  } else {
-    const bool is_decimal = std::string_view(begin, end).find_first_of("xX \t\r\n\v\f") == std::string::npos;
-    if (begin == end || *begin == '+' || !is_decimal) return {begin, std::errc::invalid_argument};
-    char* stop = nullptr;
-    value = std::is_same_v<T, float> ? std::strtof(begin, &stop) : std::strtod(begin, &stop);
-    return {stop, std::errc()};
-  }
-}
-
 template <class T>
 T parse(const std::string& text) {
   const size_t first = std::min(text.find_first_not_of(" \t\r\n"), text.size());
@@ -84,10 +68,7 @@ T parse(const std::string& text) {
   if (stop == end && error == std::errc()) return value;
   if constexpr (std::is_same_v<T, double>) {
     TERCEL_CHECK(stop == end && error == std::errc::result_out_of_range, "\"{}\" is not a number", text);
-    const size_t exponent = text.find_first_of("eE");
-    const bool is_tiny = exponent == std::string::npos ? text.find_first_of("123456789") > text.find('.')
-                                                       : text[exponent + 1] == '-';
-    return std::copysign(is_tiny ? 0.0 : HUGE_VAL, *begin == '-' ? -1.0 : 1.0);
+    return value;
   } else {
     const auto wide = parse<double>(text);
     convert(&wide, DType::Float64, &value, dtype_of<T>(), 1);
