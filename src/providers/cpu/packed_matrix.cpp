@@ -104,14 +104,24 @@ void PackedMatrix::pack_panel(int64_t index, const MatrixView& source, const flo
                                        reinterpret_cast<float*>(target.data));
 }
 
+double row_cycles(int64_t depth, int64_t columns, Arithmetic arithmetic) {
+  const PackedMatrix matrix(depth, columns, arithmetic);
+  const auto vectors = static_cast<double>(matrix.vectors);
+  const auto words = static_cast<double>(matrix.words);
+  if (arithmetic == Arithmetic::Plain) return words * vectors / 2;
+  // All vectors of a panel but one are paired, and take little more than half the time.
+  const double paired = matrix.tiles->paired ? vectors - static_cast<double>(matrix.panel_count) : 0;
+  const double scaling = 3.5 * static_cast<double>(depth) / matrix.lanes + 16 + 2 * vectors;
+  return words * (vectors - paired * 0.45) / 2 + scaling;
+}
+
 Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision) {
-  // In cycles for each row, measured on Zen 5.
-  const double lanes = kernels<DotKernels>().lanes;
-  const double plain = static_cast<double>(depth) * static_cast<double>(columns) / lanes / 2;
-  const double scaling = 4 * static_cast<double>(depth) / lanes + 40;
-  if (fast_precision && kernels<ShortDotKernels>().are_fast && plain * 0.5 > scaling)
-    return Arithmetic::Short;
-  return pairing_pays() && plain * 0.22 > 1.2 * scaling ? Arithmetic::Paired : Arithmetic::Plain;
+  const Arithmetic scaled = fast_precision && kernels<ShortDotKernels>().are_fast ? Arithmetic::Short
+                            : pairing_pays()                                      ? Arithmetic::Paired
+                                                                                  : Arithmetic::Plain;
+  return row_cycles(depth, columns, scaled) < row_cycles(depth, columns, Arithmetic::Plain)
+             ? scaled
+             : Arithmetic::Plain;
 }
 
 PackedMatrix pack_weights(const MatrixView& source, const float* factors, const float* bias,

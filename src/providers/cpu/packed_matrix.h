@@ -58,8 +58,9 @@ struct PackedMatrix {
   void pack_panel(int64_t index, const MatrixView& source, const float* factors = nullptr) const;
 };
 
-/// The fastest arithmetic for constant weights of this size. Scaling the rows must be paid for by the
-/// products.
+/// About what one row of a product costs on a core like Zen 5, its scaling included.
+double row_cycles(int64_t depth, int64_t columns, Arithmetic arithmetic);
+/// The fastest arithmetic for constant weights of this size.
 Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision);
 
 /// Packs constant weights, on several threads. `factors` and `bias` have an entry for each column, or are
@@ -71,11 +72,6 @@ PackedMatrix pack_weights(const MatrixView& source, const float* factors, const 
 /// Whether a plain matrix suits Winograd's transforms. Exact zeros must stay exact, as in a hand-made filter,
 /// and the checks on outputs count on dense weights.
 bool is_dense(const PackedMatrix& weights);
-
-/// Of its products, against plain ones.
-constexpr double speed_of(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::Plain ? 1 : arithmetic == Arithmetic::Paired ? 1.2 : 2;
-}
 
 /// For profiles: empty, or such as " paired".
 std::string_view suffix_of(Arithmetic arithmetic);

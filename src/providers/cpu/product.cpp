@@ -58,7 +58,7 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
                const Panel& panel, const Finish& finish, int64_t row, int64_t column, Prefetch next) {
   const int64_t row_bytes = int64_t{panel.vectors} * matrix.lanes * 4;
   const int64_t tallest = tiles.tallest[panel.vectors];
-  const int64_t group = 2 * tallest;
+
   const int64_t pieces =
       rows.stencil.run_count == 1 && rows.count > tallest ? ceil_div(matrix.words, kMostWordsAtOnce) : 1;
   alignas(64) std::byte few_sums[3 * kMostTileRows * kWidestPanelBytes];
@@ -95,9 +95,10 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
                       : Prefetch{job.panel + piece_bytes, piece_bytes});
     int64_t first = 0;
     if (last && finishing && rows.count >= tallest) {
-      // What is left over makes up to three tiles of nearly full height.
+      // What is left over makes tiles of nearly full height: the deeper they are, the nearer.
       const int64_t lacking = round_up(rows.count, tallest) - rows.count;
-      first = std::max<int64_t>(rows.count + lacking - std::min<int64_t>((lacking + 1) / 2, 3) * tallest, 0);
+      const int64_t lower = matrix.words >= 256 ? lacking : std::min<int64_t>((lacking + 1) / 2, 3);
+      first = std::max<int64_t>(rows.count + lacking - lower * tallest, 0);
       done.sums = sums;
       done.rows = first;
       done.row_scales = rows.scales;
@@ -106,7 +107,8 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
       job.prefetch += job.prefetch_step * job.run_count * job.run_words * (first / tallest);
     }
     for (; first < rows.count; first += done.rows) {
-      done.rows = rows.count - first <= group + tallest ? rows.count - first : group;
+      const int64_t left = rows.count - first;
+      done.rows = left <= 3 * tallest ? left : 2 * ceil_div(left, ceil_div(left, tallest));
       std::byte* place = sums ? sums + first * row_bytes : few_sums;
 
       run_tiles(job, tiles, panel.vectors, matrix.lanes, rows.pointers + first, done.rows, place);
@@ -167,7 +169,7 @@ Rows prepare_rows(const Rows& rows, const PackedMatrix& matrix, std::byte* prepa
   if (matrix.arithmetic == Arithmetic::Bytes)
     return prepare_byte_rows(rows, matrix, prepared, pitch, reinterpret_cast<uint32_t*>(scales));
   auto* spare = static_cast<float*>(
-      thread_scratch(kRowsAtOnce * (matrix.depth + 3 * matrix.lanes) * sizeof(float), kSumScratch));
+      thread_scratch(2 * kMostRowsAtOnce * (matrix.depth + 4 * matrix.lanes) * sizeof(float), kSumScratch));
   const bool has_unscaled = kernels<OperandKernels>().scale_rows(
       rows.pointers, rows.count, rows.stencil, matrix.scaling(), prepared, pitch, scales, spare);
   point_at_rows(reinterpret_cast<float*>(prepared), pitch / 4, rows.count, rows.pointers);
@@ -202,13 +204,11 @@ void sum_panels(const Rows& rows, int64_t row_stride, std::span<const PackedMatr
   const int64_t tile_count = ceil_div(rows.count, first.tiles->tallest[panel.vectors]);
   const int64_t panel_bytes = panel.vectors * first.lanes * first.words * 4;
   aim_prefetch(job, *first.tiles, tile_count, {after, panel_bytes});
-  const int64_t fetched = job.prefetch_step * first.words * tile_count;
+
   for (size_t i = 0; i < matrices.size(); ++i, run += 4 * row_stride, sums += sum_stride) {
     job.panel = matrices[i].data + offset;
     job.prefetch = i + 1 < matrices.size() ? matrices[i + 1].data + offset : after;
-    // Few tiles have too few rounds to fetch it all.
-    for (int64_t at = fetched; at < panel_bytes; at += kAlignment)
-      __builtin_prefetch(job.prefetch + at, 0, 2);
+
     run_tiles(job, *first.tiles, panel.vectors, first.lanes, rows.pointers, rows.count,
               reinterpret_cast<std::byte*>(sums));
   }
@@ -268,8 +268,9 @@ void Product::run(ItemSource item_of, RowSource rows_of, const Finish& finish) c
     const PackedMatrix& matrix = *item.matrix;
     const int64_t begin = granules * block / blocks_ * granule_;
     const int64_t count = std::min(granules * (block + 1) / blocks_ * granule_, rows_) - begin;
-    // Whole tiles of the first panel, and of the others if the heights allow.
-    const int64_t rows_per_pass = matrix.tiles->paired ? 56 : 48;
+    // Whole tiles of the first panel, and of the others if the heights allow; more if they are short.
+    const int64_t rows_per_pass =
+        (matrix.tiles->paired ? 56 : 48) * std::clamp<int64_t>(64 / matrix.depth, 1, 4);
     const int64_t passes = column_groups_ > 1 ? 1 : std::max<int64_t>(count / rows_per_pass, 1);
     const int64_t most = count - (passes - 1) * rows_per_pass;
     const int64_t pitch = prepared_pitch(matrix);

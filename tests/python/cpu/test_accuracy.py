@@ -144,22 +144,23 @@ def not_finite(rng, x):
     x[0, 1, 4, 4], x[0, 2, 11, 18], x[0, 0, 21, 0] = np.inf, -np.inf, np.nan
 
 
-@pytest.mark.parametrize("channels", [32, 256])
+@pytest.mark.parametrize(
+    ("channels", "stride", "size"), [(32, 1, 22), (256, 1, 22), (64, 2, 62), (192, 2, 36)]
+)
 @pytest.mark.parametrize("spoil", [None, spikes, lines_of_mixed_scale, blank_areas, offset, not_finite])
-def test_winograd_keeps_its_bound(spoil, channels):
+def test_winograd_keeps_its_bound(spoil, channels, stride, size):
     rng = np.random.default_rng(4)
-    x, w = floats(rng, 1, channels, 22, 22), floats(rng, channels, channels, 3, 3)
+    x, w = floats(rng, 1, channels, size, size), floats(rng, channels, channels, 3, 3)
     if spoil:
         spoil(rng, x)
-    model, feeds = node_model("Conv", [x, w], constants=[1], pads=[1] * 4)
+    window = {"pads": [1] * 4, "strides": [stride] * 2}
+    model, feeds = node_model("Conv", [x, w], constants=[1], **window)
     session = load(model)
     assert "winograd" in session.profile(feeds)[0]["kernel"]
     actual = session.run(None, feeds)[0]
 
     def in_float64(*operands):
-        return run(
-            *node_model("Conv", [a.astype(np.float64) for a in operands], pads=[1] * 4), optimize=False
-        )[0]
+        return run(*node_model("Conv", [a.astype(np.float64) for a in operands], **window), optimize=False)[0]
 
     expected, magnitudes = in_float64(x, w), in_float64(np.abs(x), np.abs(w)).max(1, keepdims=True)
     finite = np.isfinite(expected)

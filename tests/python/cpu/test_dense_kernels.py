@@ -5,6 +5,8 @@ import pytest
 from harness import Net, floats, pick, sizes
 from support import assert_same, load
 
+import tercel
+
 SEEDS = range(40)
 
 
@@ -67,6 +69,34 @@ def test_winograd_convolution(seed):
     x = net.image(floats(net.rng, *shape))
     y, shape = conv(net, x, shape, filters, [3, 3], pads=sizes(net.rng, 4, 1, 2))
     net.check(net.finish(y, shape), kernel="winograd", atol=5e-5)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_winograd_at_stride_two(seed):
+    net = Net(seed)
+    channels, filters, low, high = pick(net.rng, (48, 64, 62, 64), (67, 80, 63, 64), (160, 176, 47, 48))
+    shape = [pick(net.rng, 1, 2), channels, *sizes(net.rng, 2, low, high)]
+    x = net.image(floats(net.rng, *shape))
+    y, shape = conv(net, x, shape, filters, [3, 3], strides=[2, 2], pads=sizes(net.rng, 4, 0, 1))
+    net.check(net.finish(y, shape), kernel="3x3/2 winograd", atol=5e-5)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pictures(seed):
+    net = Net(seed)
+    rng = net.rng
+    width, stride = [(3, 1), (3, 2), (5, 2), (6, 2), (7, 2)][seed % 5]
+    shape = [pick(rng, 1, 2), pick(rng, 2, 3, 4), *sizes(rng, 2, 7, pick(rng, 9, 110))]
+    x = floats(rng, *shape)
+    if seed % 3 == 0:
+        x.flat[rng.integers(x.size, size=2)] = np.inf, np.nan
+    window = {"strides": [pick(rng, 1, 2, 3), stride], "pads": sizes(rng, 4, 0, width)}
+    y, shape = conv(net, net.image(x), shape, pick(rng, 16, 24, 67), [pick(rng, 1, width), width], **window)
+    y = net(pick(rng, "Identity", "Relu", "HardSwish"), y)
+    net.check(
+        net("Add", y, net.image(floats(rng, *shape))) if seed % 4 == 0 else y,
+        kernel="picture" if tercel.isa().startswith("avx512") else None,
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)

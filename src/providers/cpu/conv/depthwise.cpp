@@ -1,4 +1,5 @@
-// Convolution with one filter for each channel, in one or two dimensions.
+// Convolution by sliding along lines: with one filter for each channel, in one or two dimensions, or of a
+// picture.
 #include "providers/cpu/kernels/depthwise.h"
 
 #include "core/parallel.h"
@@ -16,15 +17,25 @@ struct Range {
   int64_t begin, end;
 };
 
-/// A depthwise convolution on actual sizes. It works down narrow columns of the image, so that the lines
+struct Filters {
+  /// The bias, then a row for each tap.
+  Tensor rows;
+  int64_t count;
+  /// As in DepthwiseLine.
+  int64_t planes;
+};
+
+/// Such a convolution on actual sizes. It works down narrow columns of the image, so that the lines
 /// which neighbouring outputs share are still in the first-level cache.
 class Sweep {
  public:
-  Sweep(const Tensor& weights, const Tensor& input, const Window& window)
-      : weights_(weights),
+  Sweep(const Filters& filters, const Tensor& input, const Window& window)
+      : weights_(filters.rows),
         down_(window.size() == 2 ? window[0] : WindowAxis{}),
         across_(window.back()),
-        channels_(input.dim(1)),
+        channels_(filters.count),
+        planes_(filters.planes),
+        plane_stride_(input.stride(1)),
         line_stride_(input.rank() == 4 ? input.stride(2) : 0),
         pitch_(input.stride(-1)),
         // Whichever wastes less of the last strip.
@@ -34,23 +45,28 @@ class Sweep {
     const int64_t slices = ceil_div(channels_, std::max<int64_t>(floats / strip_, 64));
     slice_ = round_up(ceil_div(channels_, slices), kLineFloats);
     column_ = std::max<int64_t>(floats / strip_ / slice_, across_.dilation) * strip_;
+    if (planes_ > 0) slice_ = channels_, column_ = across_.output;
   }
 
   /// Line y of the output starts at row `first_row + y * width`.
   void convolve(const float* image, Range lines, Range pixels, Range channels, const Finish& finish,
                 int64_t first_row) const {
-    const bool has_operands = finish.before.data || finish.after.data;
+    const bool finishes_later = finish.before.data || finish.after.data;
+    const int64_t line_taps = across_.kernel * std::max<int64_t>(planes_, 1);
     DepthwiseLine line = {.line_step = down_.dilation * line_stride_,
                           .input_pitch = pitch_,
                           .input_width = across_.input,
+                          .planes = planes_,
+                          .plane_step = plane_stride_,
                           .weight_pitch = weights_.dim(1),
                           .kernel = across_.kernel,
                           .stride = across_.stride,
                           .dilation = across_.dilation,
                           .pad = across_.pad_begin,
                           .strip = strip_,
-                          .activation = has_operands ? Activation{} : finish.activation};
-    const auto convolve_line = kernels<DepthwiseKernels>().convolve_line;
+                          .activation = finishes_later ? Activation{} : finish.activation};
+    const auto convolve_line = planes_ > 0 ? kernels<DepthwiseKernels>().convolve_picture
+                                           : kernels<DepthwiseKernels>().convolve_line;
     for (int64_t c = channels.begin; c < channels.end; c += line.channels) {
       line.channels = channels.end - c < slice_ + kLineFloats ? channels.end - c : slice_;
       line.bias = weights_.data<float>() + c;
@@ -60,15 +76,15 @@ class Sweep {
           const WindowAxis::Range taps = top >= 0 && top + down_.extent() <= down_.input
                                              ? WindowAxis::Range{0, down_.kernel}
                                              : down_.taps_inside(y);
-          line.input = image + down_.source(y, taps.begin) * line_stride_ + c;
+          line.input = image + down_.source(y, taps.begin) * line_stride_ + (planes_ > 0 ? 0 : c);
           line.line_count = taps.size();
-          line.weights = line.bias + (1 + taps.begin * across_.kernel) * line.weight_pitch;
+          line.weights = line.bias + (1 + taps.begin * line_taps) * line.weight_pitch;
           line.output = {finish.output.at(first_row + y * across_.output, c), finish.output.pitch};
           convolve_line(line, x, std::min(x + column_, pixels.end));
         }
       }
     }
-    for (int64_t y = lines.begin; y < lines.end && has_operands; ++y) {
+    for (int64_t y = lines.begin; y < lines.end && finishes_later; ++y) {
       const int64_t row = first_row + y * across_.output + pixels.begin;
       kernels<ElementwiseKernels>().finish_rows({finish.output.at(row), finish.output.pitch},
                                                 pixels.end - pixels.begin, channels_, finish, row);
@@ -83,7 +99,7 @@ class Sweep {
   void run(const Tensor& input, const Finish& finish) const {
     const int64_t images = input.dim(0);
     const int64_t pixels = down_.output * across_.output;
-    const int64_t taps = down_.kernel * across_.kernel;
+    const int64_t taps = down_.kernel * across_.kernel * std::max<int64_t>(planes_, 1);
     const auto image = [&](int64_t index) { return input.data<float>() + index * input.stride(0); };
     if (images * pixels < kFewestRowsPerThread * thread_count() && !finish.before.data &&
         !finish.after.data) {
@@ -130,57 +146,63 @@ class Sweep {
         }
       }
     };
-    if (down_.dilation > 1) return;
+    if (down_.dilation > 1 || planes_ > 0) return;
     fetch(down_.source(lines.begin, 0), lines.begin * down_.stride);
     fetch(lines.end * down_.stride, down_.source(lines.end - 1, down_.kernel));
   }
 
   const Tensor& weights_;
   WindowAxis down_, across_;
-  int64_t channels_, line_stride_, pitch_, strip_;
+  int64_t channels_, planes_, plane_stride_, line_stride_, pitch_, strip_;
   /// The channels and pixels of one column.
   int64_t slice_, column_;
 };
 
 class DepthwiseConv final : public ChainableConv {
  public:
-  DepthwiseConv(const Lowering& lowering, const ConvLayer& layer)
-      : ChainableConv(layer.epilogue, format("Conv {} depthwise", layer.describe_window())) {
-    const int64_t taps = layer.taps();
+  DepthwiseConv(const Lowering& lowering, const ConvLayer& layer, int64_t planes)
+      : ChainableConv(layer.epilogue,
+                      format("Conv {} {}", layer.describe_window(), planes > 0 ? "picture" : "depthwise")) {
+    const int64_t count = layer.weights.dim(0);
+    const int64_t depth = layer.weights.size() / count;
+    const int64_t width = layer.weights.dim(-1);
     // Rows are an odd number of cache lines apart, so that the taps of a channel do not share a cache set.
-    weights_ = lowering.memory.allocate(DType::Float32,
-                                        {taps + 1, (ceil_div(layer.groups, kLineFloats) | 1) * kLineFloats});
-    float* packed = weights_.data<float>();
-    std::fill_n(packed, weights_.size(), 0.0F);
+    const int64_t pitch = (ceil_div(count, kLineFloats) | 1) * kLineFloats;
+    filters_ = {lowering.memory.allocate(DType::Float32, {depth + 1, pitch}), count, planes};
+    float* packed = filters_.rows.data<float>();
+    std::fill_n(packed, filters_.rows.size(), 0.0F);
     const Tensor source = layer.weights.dense();
     const float* factors = layer.affine.factors_or_null();
-    for (int64_t c = 0; c < layer.groups; ++c) {
-      const float* filter = source.data<float>() + c * taps;
-      for (int64_t tap = 0; tap < taps; ++tap)
-        packed[(tap + 1) * weights_.dim(1) + c] = filter[tap] * (factors ? factors[c] : 1);
+    for (int64_t k = 0, taps = layer.taps(); k < depth; ++k) {
+      float* row = packed + (1 + (k % taps / width * (depth / taps) + k / taps) * width + k % width) * pitch;
+      for (int64_t c = 0; c < count; ++c)
+        row[c] = source.data<float>()[c * depth + k] * (factors ? factors[c] : 1);
     }
     std::copy(layer.affine.bias.begin(), layer.affine.bias.end(), packed);
+  }
+
+  const Tensor& readable_input(BindContext& context) const override {
+    return filters_.planes > 0 ? context.input(0) : channels_last_input(context);
   }
 
   Work bind(BindContext& context) const override {
     const BoundConv conv(context, epilogue, label, false);
     if (conv.is_empty()) return {};
     const Tensor& input = readable_input(context);
-    return [&input, steps = conv.epilogue, sweep = Sweep(weights_, input, conv.window)] {
+    return [&input, steps = conv.epilogue, sweep = Sweep(filters_, input, conv.window)] {
       steps.run([&](const Finish& finish) { sweep.run(input, finish); });
     };
   }
 
   Lines bind_lines(const Tensor& input, const Window& window) const override {
-    return [sweep = Sweep(weights_, input, window)](const float* image, int64_t begin, int64_t end,
+    return [sweep = Sweep(filters_, input, window)](const float* image, int64_t begin, int64_t end,
                                                     const Finish& finish, int64_t first_row) {
       sweep.convolve_lines(image, {begin, end}, finish, first_row);
     };
   }
 
  private:
-  /// The bias, then a row for each tap.
-  Tensor weights_;
+  Filters filters_;
 };
 
 }  // namespace
@@ -188,7 +210,22 @@ class DepthwiseConv final : public ChainableConv {
 std::shared_ptr<const Kernel> make_depthwise_conv(const Lowering& lowering, const ConvLayer& layer) {
   if (layer.weights.dim(1) != 1 || layer.weights.dim(0) != layer.groups || layer.weights.rank() > 4)
     return nullptr;
-  return std::make_shared<DepthwiseConv>(lowering, layer);
+  return std::make_shared<DepthwiseConv>(lowering, layer, 0);
+}
+
+std::shared_ptr<const Kernel> make_picture_conv(const Lowering& lowering, const ConvLayer& layer) {
+  constexpr int64_t kMostPlanes = 4;
+  const Shape& shape = layer.weights.shape();
+  const auto fits = [&](Slide slide) {
+    return slide.kernel == shape[3] && slide.stride == layer.window.strides[1];
+  };
+  if (!kernels<DepthwiseKernels>().convolve_picture || shape.size() != 4 || layer.groups != 1 ||
+      shape[1] > kMostPlanes || shape[0] < kLineFloats || layer.window.dilations[1] != 1 ||
+      !layer.epilogue.activation.is_common() ||
+      std::none_of(std::begin(kPictureSlides), std::end(kPictureSlides), fits)) {
+    return nullptr;
+  }
+  return std::make_shared<DepthwiseConv>(lowering, layer, shape[1]);
 }
 
 }  // namespace tercel::cpu

@@ -278,7 +278,9 @@ bool pays(const ConvLayer& layer, int axis, bool fast_precision) {
   const int64_t phases = std::clamp<int64_t>(length, 1, layer.window.dilations[axis]);
   const double tiles = lines * static_cast<double>(phases * ceil_div(ceil_div(length, phases), kLineTile));
   const double transforms = tiles * 2 * static_cast<double>(segments.points * (channels + filters)) / lanes;
-  const double speed = speed_of(best_arithmetic(taps * channels, filters, fast_precision));
+  const int64_t depth = taps * channels;
+  const double speed = row_cycles(depth, filters, Arithmetic::Plain) /
+                       row_cycles(depth, filters, best_arithmetic(depth, filters, fast_precision));
   return transforms + cycles(tiles, segments.points * segments.count, 1) <
          0.9 * cycles(lines * static_cast<double>(length), taps, speed);
 }

@@ -1,4 +1,4 @@
-// 3x3 convolution at stride 1 with fewer multiplications: see kernels/winograd.h.
+// 3x3 convolution at stride 1 or 2 with fewer multiplications: see kernels/winograd.h.
 #include "providers/cpu/kernels/winograd.h"
 
 #include <mutex>
@@ -11,9 +11,15 @@
 namespace tercel::cpu {
 namespace {
 
-/// The side of the output tile that is estimated to be fastest, or 0 for direct convolution. Larger tiles
-/// multiply less but have more weights to read, which decides on small maps.
-int best_tile(const ConvLayer& layer, bool fast_precision) {
+Arithmetic arithmetic_for(const WinogradTransforms& form, const ConvLayer& layer, bool fast_precision) {
+  // The larger tiles magnify rounding too much to have the scaled arithmetics' on top.
+  if (form.outputs > 2) return Arithmetic::Plain;
+  return best_arithmetic(layer.weights.dim(1), layer.weights.dim(0), fast_precision);
+}
+
+/// The form that is estimated to be fastest, or null for direct convolution. Larger tiles multiply less but
+/// have more weights to read, which decides on small maps.
+const WinogradTransforms* best_form(const ConvLayer& layer, bool fast_precision) {
   const int64_t channels = layer.weights.dim(1);
   const int64_t filters = layer.weights.dim(0);
   const auto lanes = static_cast<double>(kernels<DotKernels>().lanes);
@@ -25,40 +31,41 @@ int best_tile(const ConvLayer& layer, bool fast_precision) {
     if ((*type.shape)[axis].is_known()) size[axis] = (*type.shape)[axis].value();
   }
   // In cycles of one core.
-  const auto cycles = [&](int64_t tile) {
+  const auto cycles = [&](int64_t tile, int64_t products, int64_t matrices, int64_t depth,
+                          Arithmetic arithmetic) {
     constexpr double kBytesPerCycle = 4;
-    const int64_t side = tile == 1 ? 3 : tile + 2;
     const double tiles = static_cast<double>(size[0]) * static_cast<double>(ceil_div(size[2], tile)) *
                          static_cast<double>(ceil_div(size[3], tile));
-    const auto weights =
-        static_cast<double>(side * side * channels * round_up(filters, static_cast<int64_t>(lanes)));
-    const Arithmetic arithmetic =
-        tile == 4 ? Arithmetic::Plain
-                  : best_arithmetic(tile == 1 ? 9 * channels : channels, filters, fast_precision);
-    // Scaling the rows at every point takes back a fifth.
-    const double speed = std::max(speed_of(arithmetic) * (tile == 1 ? 1 : 0.8), 1.0);
-    const double transforms =
-        tile == 1 ? 0 : 3.0 * static_cast<double>(side * side * (channels + filters)) / lanes;
-    return tiles * transforms +
-           std::max(tiles * weights / lanes / 2 / speed,
-                    weights * (arithmetic == Arithmetic::Short ? 2 : 4) / kBytesPerCycle);
+    const double rows = tiles * static_cast<double>(products);
+    const double transforms = tile == 1 ? 0 : 4 + 3 * static_cast<double>(channels + filters) / lanes;
+    const auto bytes = static_cast<double>(matrices * PackedMatrix(depth, filters, arithmetic).bytes());
+    // Products hide about two thirds of the wait for the weights.
+    const double wait = bytes / kBytesPerCycle;
+    return rows * transforms + std::max(rows * row_cycles(depth, filters, arithmetic) + wait / 3, wait);
   };
-  // Transformed weights also cost memory and load time, so a narrow win is not taken.
-  constexpr double kMargin = 0.9;
-  const int small = cycles(2) < kMargin * cycles(1) ? 2 : 1;
-  return cycles(4) < kMargin * cycles(small) ? 4 : small == 2 ? 2 : 0;
+  const WinogradTransforms* best = nullptr;
+  double least = cycles(1, 1, 1, 9 * channels, best_arithmetic(9 * channels, filters, fast_precision));
+  for (const WinogradTransforms& form : kernels<WinogradKernels>().forms) {
+    // Transformed weights also cost memory and load time, so a narrow win is not taken.
+    constexpr double kMargin = 0.9;
+    if (layer.window.strides != Shape(2, form.stride)) continue;
+
+    const double own = cycles(form.outputs, int64_t{form.points} * form.points,
+                              int64_t{form.weight_points} * form.weight_points, channels,
+                              arithmetic_for(form, layer, fast_precision));
+    if (own < kMargin * least) least = own, best = &form;
+  }
+  return best;
 }
 
 class WinogradConv final : public Kernel {
  public:
-  WinogradConv(const Lowering& lowering, const ConvLayer& layer, int tile, PackedMatrix direct)
-      : tile_(tile),
-        transforms_(tile == 4 ? kernels<WinogradKernels>().four : kernels<WinogradKernels>().two),
-        direct_(std::move(direct)),
-        epilogue_(layer.epilogue) {
+  WinogradConv(const Lowering& lowering, const ConvLayer& layer, const WinogradTransforms& form,
+               PackedMatrix direct)
+      : tile_(form.outputs), transforms_(form), direct_(std::move(direct)), epilogue_(layer.epilogue) {
     const int64_t channels = layer.weights.dim(1);
     const int64_t width = direct_.vectors * direct_.lanes;
-    const int64_t point_count = int64_t{tile + 2} * (tile + 2);
+    const int64_t point_count = int64_t{form.weight_points} * form.weight_points;
     const int64_t point_stride = channels * width + kLineFloats;
     const Tensor transformed = Tensor::empty(DType::Float32, {point_count, point_stride});
     parallel_for(channels, ceil_div(4096, width), [&](int64_t begin, int64_t end) {
@@ -73,27 +80,24 @@ class WinogradConv final : public Kernel {
         }
       }
     });
-    // The larger tile magnifies rounding too much to have the scaled arithmetics' on top.
-    const Arithmetic arithmetic =
-        tile == 4 ? Arithmetic::Plain
-                  : best_arithmetic(channels, direct_.columns, lowering.options.fast_precision);
-    for (int64_t point = 0; point < point_count; ++point) {
-      const MatrixView view = {transformed.data<float>() + point * point_stride, channels, direct_.columns,
-                               width, 1};
-      points_.push_back(pack_weights(view, nullptr, nullptr, arithmetic, lowering.memory));
-      if (points_.back().arithmetic == arithmetic) continue;
+    std::vector<PackedMatrix> matrices;
+    Arithmetic arithmetic = arithmetic_for(form, layer, lowering.options.fast_precision);
+    while (std::ssize(matrices) < point_count) {
+      const MatrixView view = {transformed.data<float>() + matrices.size() * point_stride, channels,
+                               direct_.columns, width, 1};
+      matrices.push_back(pack_weights(view, nullptr, nullptr, arithmetic, lowering.memory));
       // All points must have the same panels.
-      points_.clear();
-      break;
+      if (matrices.back().arithmetic != arithmetic) matrices.clear(), arithmetic = Arithmetic::Plain;
     }
-    for (auto point = std::ssize(points_); point < point_count; ++point) {
-      const MatrixView view = {transformed.data<float>() + point * point_stride, channels, direct_.columns,
-                               width, 1};
-      points_.push_back(pack_weights(view, nullptr, nullptr, Arithmetic::Plain, lowering.memory));
+    weight_bytes_ = point_count * matrices[0].bytes();
+    for (int i = 0, last = form.weight_points - 1; i < form.points; ++i) {
+      for (int j = 0; j < form.points; ++j)
+        points_.push_back(matrices[std::min(i, last) * form.weight_points + std::min(j, last)]);
     }
     bias_ = layer.affine.bias;
     bias_.resize(width);
-    label_ = format("Conv 3x3 winograd {}{}", tile, suffix_of(points_[0].arithmetic));
+    label_ =
+        format("Conv {} winograd {}{}", layer.describe_window(), tile_, suffix_of(points_[0].arithmetic));
   }
 
   Work bind(BindContext& context) const override {
@@ -118,8 +122,10 @@ class WinogradConv final : public Kernel {
           tiles_(per_image_ * input.dim(0)) {
       // Weights that do not stay in the cache are read again for each block, which must then be larger.
       const PackedMatrix& matrix = conv.points_[0];
-      const int64_t weight_bytes = matrix.bytes() * std::ssize(conv.points_);
-      const int64_t most = weight_bytes <= 300 << 10 ? 24 : weight_bytes <= (3 << 20) ? 30 : 60;
+      const int64_t weight_bytes = conv.weight_bytes_;
+      const int64_t most = weight_bytes <= 300 << 10                     ? 24
+                           : weight_bytes <= (3 << 20) && conv.tile_ > 2 ? 30
+                                                                         : 60;
       blocks_ = ceil_div(tiles_, most);
       granule_ = tiles_ >= 8 * most ? matrix.tiles->tallest[matrix.panel(0).vectors] : 1;
       const int64_t threads = thread_count();
@@ -217,7 +223,7 @@ class WinogradConv final : public Kernel {
 
     void transform_inputs(const Block& block) const {
       const auto within = [&](int64_t index) {
-        return static_cast<int>(std::clamp<int64_t>(index, 0, conv_.tile_ + 2));
+        return static_cast<int>(std::clamp<int64_t>(index, 0, conv_.transforms_.points));
       };
       Corner place = corner_of(block.first);
       for (int64_t i = 0; i < block.count; ++i, advance(place)) {
@@ -293,6 +299,7 @@ class WinogradConv final : public Kernel {
   /// For the tiles that the output transform turns down.
   PackedMatrix direct_;
   std::vector<PackedMatrix> points_;
+  int64_t weight_bytes_;
   std::vector<float> bias_;
   Epilogue epilogue_;
   std::string label_;
@@ -304,16 +311,16 @@ std::shared_ptr<const Kernel> make_winograd_conv(const Lowering& lowering, const
   constexpr int64_t kFewestChannels = 8;
   const Shape& shape = layer.weights.shape();
   const Shape ones = {1, 1};
-  if (layer.groups != 1 || layer.window.strides != ones || layer.window.dilations != ones || shape[2] != 3 ||
-      shape[3] != 3 || std::min(shape[0], shape[1]) < kFewestChannels) {
+  if (layer.groups != 1 || layer.window.dilations != ones || shape[2] != 3 || shape[3] != 3 ||
+      std::min(shape[0], shape[1]) < kFewestChannels) {
     return nullptr;
   }
-  const int tile = best_tile(layer, lowering.options.fast_precision);
-  if (tile == 0) return nullptr;
+  const WinogradTransforms* form = best_form(layer, lowering.options.fast_precision);
+  if (!form) return nullptr;
   PackedMatrix direct = pack_weights(layer.matrix(0), layer.affine.factors_or_null(),
                                      layer.affine.bias_or_null(), Arithmetic::Plain, lowering.memory);
   if (!is_dense(direct)) return nullptr;
-  return std::make_shared<WinogradConv>(lowering, layer, tile, std::move(direct));
+  return std::make_shared<WinogradConv>(lowering, layer, *form, std::move(direct));
 }
 
 }  // namespace tercel::cpu

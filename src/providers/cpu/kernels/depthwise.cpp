@@ -7,7 +7,7 @@ namespace {
 
 /// Computes `count` pixels from `first`, at most kStrip. With zeros for kKernel and kStride, any geometry
 /// goes. kInside says that no padding is in reach.
-template <int kKernel, int kStride, int kStrip, bool kInside>
+template <int kKernel, int kStride, int kStrip, bool kPicture, bool kInside>
 void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
   const DepthwiseLine line = job;
   const int64_t start = first * line.stride - line.pad;
@@ -21,7 +21,7 @@ void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
     Floats sums[kStrip];
     TERCEL_UNROLL for (Floats& sum : sums) sum = load(line.bias + c);
     const float* weights = line.weights + c;
-    const float* input = line.input + start * line.input_pitch + c;
+    const float* input = line.input + start * line.input_pitch + (kPicture ? 0 : c);
     // Adds kTaps taps from tap `first_tap` on, loading each input once for all of them.
     const auto slide = [&]<int kTaps, int kStep>(int64_t first_tap) __attribute__((always_inline)) {
       Floats taps[kTaps];
@@ -31,7 +31,7 @@ void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
         // Hiding the pointer stops the compiler from keeping an offset for each pixel on the stack.
         asm("" : "+r"(pixel));
         if (!is_inside(first_tap + x)) continue;
-        const Floats value = load(pixel);
+        const Floats value = kPicture ? splat(*pixel) : load(pixel);
         TERCEL_UNROLL for (int k = 0; k < kTaps; ++k) {
           if (x >= k && (x - k) % kStep == 0 && (x - k) / kStep < kStrip) {
             sums[(x - k) / kStep] = fma(value, taps[k], sums[(x - k) / kStep]);
@@ -41,7 +41,16 @@ void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
       return first_tap + kTaps;
     };
     for (int64_t y = 0; y < line.line_count; ++y, input += line.line_step) {
-      if constexpr (kKernel > 0) {
+      if constexpr (kPicture) {
+        const float* const first_plane = input;
+        for (int64_t plane = 0; plane < line.planes; ++plane, input += line.plane_step) {
+          // A picture comes from far memory, in too many lines at once for the hardware to fetch.
+          TERCEL_UNROLL for (int x = 0; x < kStrip * kStride; x += 16)
+              __builtin_prefetch(input + kStride * line.line_step + x * line.input_pitch);
+          slide.template operator()<kKernel, kStride>(0);
+        }
+        input = first_plane;
+      } else if constexpr (kKernel > 0) {
         slide.template operator()<kKernel, kStride>(0);
       } else {
         int64_t k = 0;
@@ -59,7 +68,7 @@ void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
         }
       }
     }
-    with_activation(line.activation, [&](const auto& activation) __attribute__((always_inline)) {
+    with_activation<kPicture>(line.activation, [&](const auto& activation) __attribute__((always_inline)) {
       TERCEL_UNROLL for (Floats& sum : sums) sum = activation(sum);
     });
     float* output = line.output.at(first, c);
@@ -69,14 +78,14 @@ void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
   }
 }
 
-template <int kKernel, int kStride, int kStrip>
+template <int kKernel, int kStride, int kStrip, bool kPicture = false>
 void convolve_strips(const DepthwiseLine& line, int64_t begin, int64_t end) {
   const int64_t reach = (kStrip - 1) * line.stride + (line.kernel - 1) * line.dilation;
   for (int64_t first = begin; first < end; first += kStrip) {
     const int64_t start = first * line.stride - line.pad;
     const bool inside = first + kStrip <= end && start >= 0 && start + reach < line.input_width;
-    (inside ? convolve_strip<kKernel, kStride, kStrip, true>
-            : convolve_strip<kKernel, kStride, kStrip, false>)(line, first, end - first);
+    (inside ? convolve_strip<kKernel, kStride, kStrip, kPicture, true>
+            : convolve_strip<kKernel, kStride, kStrip, kPicture, false>)(line, first, end - first);
   }
 }
 
@@ -87,6 +96,17 @@ bool try_geometry(const DepthwiseLine& line, int64_t begin, int64_t end) {
   (line.strip == 7 ? convolve_strips<kKernel, kStride, 7> : convolve_strips<kKernel, kStride, 8>)(line, begin,
                                                                                                   end);
   return true;
+}
+
+template <size_t kIndex = 0>
+void convolve_picture(const DepthwiseLine& line, int64_t begin, int64_t end) {
+  constexpr Slide kSlide = kPictureSlides[kIndex];
+  if constexpr (kLanes == 16) {
+    if (line.kernel == kSlide.kernel && line.stride == kSlide.stride)
+      return convolve_strips<kSlide.kernel, kSlide.stride, 16, true>(line, begin, end);
+  }
+  if constexpr (kIndex + 1 < std::extent_v<decltype(kPictureSlides)>)
+    convolve_picture<kIndex + 1>(line, begin, end);
 }
 
 void convolve_line(const DepthwiseLine& line, int64_t begin, int64_t end) {
@@ -117,7 +137,7 @@ void convolve_line(const DepthwiseLine& line, int64_t begin, int64_t end) {
 
 template <>
 const DepthwiseKernels& compiled<DepthwiseKernels, kIsa>() {
-  static constexpr DepthwiseKernels table = {convolve_line};
+  static constexpr DepthwiseKernels table = {convolve_line, kLanes == 16 ? convolve_picture<> : nullptr};
   return table;
 }
 

@@ -167,111 +167,187 @@ void scale_panel(float* panel, int vectors, int paired, const Scaling& scaling, 
   if (scaling.to_shorts) split_words(static_cast<Shorts*>(packed), vectors, scaling.words);
 }
 
-struct RowSize {
-  Floats squares;
-  Floats largest;
+/// Lane r of the result combines all the lanes of vector r % kCount. The vectors share most of the shuffles.
+template <int kBit = 1, int kCount, class Vector, class Combine>
+TERCEL_INLINE Vector fold_each(const Vector (&vectors)[kCount], Combine combine) {
+  if constexpr (kBit == kLanes) {
+    return vectors[0];
+  } else {
+    const Ints takes_first = (lane_indices() & kBit) == 0;
+    Vector merged[(kCount + 1) / 2];
+    TERCEL_UNROLL for (int i = 0; i < kCount; i += 2) {
+      const Vector a = vectors[i], b = vectors[(i + 1) % kCount];
+      merged[i / 2] = combine(takes_first ? a : b, swap_lanes<kBit>(takes_first ? b : a));
+    }
+    return fold_each<2 * kBit>(merged, combine);
+  }
+}
+
+constexpr auto kAdd = [](auto a, auto b) { return a + b; };
+
+/// Lane r is about row r.
+struct RowScales {
+  Floats factors;
+  /// What scale_rows() reports.
+  Floats inverses;
 };
 
-/// Leaves the balanced row in `to`, followed by zeros.
-TERCEL_INLINE RowSize gather_row(const std::byte* row, const Stencil& stencil, const float* balance,
-                                 float* to) {
-  Floats squares[2] = {};
-  Floats largest = {};
-  for (int64_t run = 0; run < stencil.run_count;
-       ++run, to += stencil.run_length, balance += stencil.run_length) {
-    const auto* from = reinterpret_cast<const float*>(row + stencil.runs[run]);
-    for_vectors(stencil.run_length, [&](int64_t k, auto count) {
-      const Floats value = load_some(from + k, count) * load(balance + k);
-      store(to + k, value);
-      squares[0] = std::exchange(squares[1], fma(value, value, squares[0]));
-      largest = max(largest, abs(value));
-    });
+/// With no plain form to fall back on, a row of extreme size has its norm bounded by its largest element, and
+/// one that is not finite is spoilt.
+TERCEL_INLINE RowScales short_scales(const Scaling& scaling, Floats squares, Floats largest) {
+  Floats factors = scale_for(scaling, squares, largest);
+  const Ints is_regular = (squares > kSmallest) & (squares < 1 / kSmallest);
+  if (!any(~is_regular)) return {factors, 1.0F / factors};
+  const float bound = largest_norm(scaling.depth) / __builtin_sqrtf(static_cast<float>(scaling.depth));
+  factors = is_regular ? factors : min(bound, kLargestShort) / max(largest, splat(kSmallest));
+  factors = (~is_nan(squares) & (largest < kInfinity)) ? factors : splat(__builtin_nanf(""));
+  return {factors, ((largest == 0) & (squares == 0)) ? Floats{} : 1.0F / factors};
+}
+
+/// Halving a float's bits halves its exponent, so the power of two needs neither a root nor a division.
+TERCEL_INLINE RowScales float_scales(const Scaling& scaling, Floats squares) {
+  constexpr int32_t kOne = 127 << 23;
+  const Ints mean = bits_as<Ints>(squares * (1 / static_cast<float>(scaling.depth)));
+  const Ints power = ((mean >> 1) + (kOne + (1 << 23)) / 2) & 0x7F800000;
+  const Ints is_regular = (squares > kSmallest) & (squares < 1 / kSmallest);
+  return {is_regular ? bits_as<Floats>(2 * kOne - power) : splat(1.0F),
+          is_regular ? bits_as<Floats>(power) : splat(-1.0F)};
+}
+
+[[gnu::noinline]] bool is_zero(const float* row, int64_t length) {
+  Ints found = {};
+  for (int64_t k = 0; k < length; k += kLanes) found |= load(row + k) != 0;
+  return !any(found);
+}
+
+/// The two passes of scale_rows() over 1 to kRows rows. The last row stands in for those that are missing.
+template <bool kShorts, int kRows>
+struct RowGroup {
+  static constexpr int kFloatsAtOnce = kShorts ? 2 * kLanes : kLanes;
+
+  int count;
+  /// Of the balanced rows, which end in zeros. Each row's factor follows them.
+  int64_t length, pitch;
+  float* balanced;
+
+  template <class Body>
+  TERCEL_INLINE void for_rows(int64_t k, const Body& body) const {
+    float* at = balanced + k;
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r, at += pitch) {
+      asm("" : "+r"(at));
+      body(r, at);
+    }
   }
-  store(to, Floats{});
-  store(to + kLanes, Floats{});
-  return {squares[0] + squares[1], largest};
-}
 
-/// Lane r of the result combines all the lanes of vector r % 4. The vectors share most of the shuffles.
-template <class Vector, class Combine>
-TERCEL_INLINE Vector fold_each(const Vector (&vectors)[kRowsAtOnce], Combine combine) {
-  const auto merge = [&]<int kBit>(Vector a, Vector b) {
-    const Ints takes_a = (lane_indices() & kBit) == 0;
-    return combine(takes_a ? a : b, swap_lanes<kBit>(takes_a ? b : a));
-  };
-  Vector folded = merge.template operator()<2>(merge.template operator()<1>(vectors[0], vectors[1]),
-                                               merge.template operator()<1>(vectors[2], vectors[3]));
-  if constexpr (kLanes >= 8) folded = combine(folded, swap_lanes<4 % kLanes>(folded));
-  if constexpr (kLanes >= 16) folded = combine(folded, swap_lanes<8 % kLanes>(folded));
-  return folded;
-}
+  TERCEL_INLINE void measure(const std::byte* const* rows, const Stencil& stencil, const Scaling& scaling,
+                             float* scales) const {
+    const std::byte* from[kRows];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) from[r] = rows[r < count ? r : count - 1];
+    Floats squares[kRows] = {};
+    Floats largest[kRows] = {};
+    for (int64_t run = 0, start = 0; run < stencil.run_count; ++run, start += stencil.run_length) {
+      const int64_t offset = stencil.runs[run];
+      for_vectors(stencil.run_length, [&](int64_t k, auto some) __attribute__((always_inline)) {
+        const Floats balance = load(scaling.balance + start + k);
+        int64_t index = offset + 4 * k;
+        asm("" : "+r"(index));
+        for_rows(start + k, [&](int r, float* to) __attribute__((always_inline)) {
+          const Floats value = load_some(reinterpret_cast<const float*>(from[r] + index), some) * balance;
+          store(to, value);
+          squares[r] = fma(value, value, squares[r]);
+          if (kShorts) largest[r] = max(largest[r], abs(value));
+        });
+      });
+    }
+    // A last, short vector has left zeros already, unless runs have moved it off its place.
+    const bool is_aligned = stencil.run_count == 1;
+    for (int64_t k = is_aligned ? (scaling.depth + kLanes - 1) & -kLanes : scaling.depth; k < length;
+         k += kLanes)
+      for_rows(k, [](int, float* to) { store(to, Floats{}); });
+    const RowScales found =
+        kShorts ? short_scales(scaling, fold_each(squares, kAdd),
+                               fold_each(largest, [](Floats a, Floats b) { return max(a, b); }))
+                : float_scales(scaling, fold_each(squares, kAdd));
+    store(balanced + kRows * pitch, found.factors);
+    store_some(scales, found.inverses, count);
+  }
 
-template <bool kShorts>
-bool scale_rows_as(const std::byte* const* rows, int64_t count, const Stencil stencil, const Scaling scaling,
-                   std::byte* prepared, int64_t pitch, float* scales, float* spare) {
-  const int64_t spare_pitch = (scaling.depth + 3 * kLanes - 1) / kLanes * kLanes;
-  bool irregular = false;
-  for (int64_t first = 0; first < count; first += kRowsAtOnce) {
-    const int some = static_cast<int>(min<int64_t>(kRowsAtOnce, count - first));
-    Floats row_squares[kRowsAtOnce] = {};
-    Floats row_largest[kRowsAtOnce] = {};
-    TERCEL_UNROLL for (int r = 0; r < kRowsAtOnce; ++r) {
-      if (r >= some) break;
-      const RowSize size = gather_row(rows[first + r], stencil, scaling.balance, spare + r * spare_pitch);
-      row_squares[r] = size.squares;
-      row_largest[r] = size.largest;
+  TERCEL_INLINE void write(std::byte* prepared, int64_t prepared_pitch) const {
+    std::byte* to[kRows];
+    Floats factors[kRows];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+      to[r] = r == 0 ? prepared : to[r - 1] + (r < count ? prepared_pitch : 0);
+      factors[r] = splat(balanced[kRows * pitch + r]);
     }
-    Floats squares = fold_each(row_squares, [](Floats a, Floats b) { return a + b; });
-    const Floats largest = fold_each(row_largest, [](Floats a, Floats b) { return max(a, b); });
-    const Ints is_zero = (largest == 0) & (squares == 0);
-    Ints regular = (squares > kSmallest) & (squares < 1 / kSmallest);
-    if (kShorts) {
-      // With no plain form to fall back on, bound the norm by the largest element, and spoil what is not
-      // finite.
-      const Floats bound =
-          splat(largest_norm(scaling.depth) / __builtin_sqrtf(static_cast<float>(scaling.depth)));
-      const Floats factor = regular ? scale_for(scaling, squares, largest)
-                                    : min(bound, splat(kLargestShort)) / max(largest, splat(kSmallest));
-      squares = (~is_nan(squares) & (largest < kInfinity)) ? factor : splat(__builtin_nanf(""));
-    } else {
-      squares = regular ? scale_for(scaling, squares, largest) : splat(1.0F);
-      irregular |= any(~(regular | is_zero));
-    }
-    float factors[kLanes];
-    store(factors, squares);
-    store_some(scales + first,
-               is_zero                     ? Floats{}
-               : (regular | -int{kShorts}) ? 1.0F / squares
-                                           : splat(-1.0F),
-               some);
-    for (int r = 0; r < some; ++r) {
-      const float* from = spare + r * spare_pitch;
-      std::byte* to = prepared + (first + r) * pitch;
-      const float factor = factors[r];
-      // Each product is counted in both of its lanes.
-      std::conditional_t<kShorts, Ints, Floats> pairs[2] = {};
-      for (int64_t w = 0; w < scaling.words; w += kLanes) {
+    // Each product is counted in both of its lanes.
+    std::conditional_t<kShorts, Ints, Floats> pairs[kRows] = {};
+    for (int64_t k = 0, index = 0; k < length; k += kFloatsAtOnce, index += kVectorBytes) {
+      asm("" : "+r"(index));
+      for_rows(k, [&](int r, const float* at) __attribute__((always_inline)) {
         if constexpr (kShorts) {
-          const Shorts words = to_shorts(load(from + 2 * w) * factor, load(from + 2 * w + kLanes) * factor);
-          store(to + 4 * w, words);
-          if (kShortsAreHalves) continue;
-          pairs[0] = dot_shorts(pairs[0], words, bits_as<Shorts>(swap_lanes<1>(bits_as<Ints>(words))));
+          const Shorts words = to_shorts(load(at) * factors[r], load(at + kLanes) * factors[r]);
+          store(to[r] + index, words);
+          if (kHasPairedTiles)
+            pairs[r] = dot_shorts(pairs[r], words, bits_as<Shorts>(swap_lanes<1>(bits_as<Ints>(words))));
         } else {
-          const Floats words = load(from + w) * factor;
-          store(to + 4 * w, words);
-          pairs[0] = std::exchange(pairs[1], fma(words, swap_lanes<1>(words), pairs[0]));
+          const Floats words = load(at) * factors[r];
+          store(to[r] + index, words);
+          pairs[r] = fma(words, swap_lanes<1>(words), pairs[r]);
         }
-      }
-      store(to - 4, sum_of_lanes((lane_indices() & 1) == 0 ? pairs[0] + pairs[1] : 0));
+      });
+    }
+    if constexpr (kHasPairedTiles) {
+      // Two rows share a vector, one in its even lanes and one in its odd ones.
+      std::conditional_t<kShorts, Ints, Floats> shared[kRows / 2];
+      TERCEL_UNROLL for (int r = 0; r < kRows; r += 2) shared[r / 2] =
+          (lane_indices() & 1) == 0 ? pairs[r] : pairs[r + 1];
+      Ints leading = bits_as<Ints>(fold_each<2>(shared, kAdd));
+      asm("" : "+m"(leading));
+      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) store(to[r] - 4, leading[r]);
     }
   }
-  return irregular;
+};
+
+template <bool kShorts, int kRows>
+bool scale_groups(const std::byte* const* rows, int64_t count, const Stencil stencil, const Scaling scaling,
+                  std::byte* prepared, int64_t pitch, float* scales, float* spare) {
+  using Group = RowGroup<kShorts, kRows>;
+  const int64_t length = (scaling.words + kLanes - 1) / kLanes * Group::kFloatsAtOnce;
+  const int64_t spare_pitch = length + kLanes;
+  // Short rows are written one turn after they are measured, when their scales are long since there.
+  const int64_t lag = kRows == kMostRowsAtOnce ? kRows : 0;
+  const auto group = [&](int64_t first) {
+    return Group{static_cast<int>(min<int64_t>(kRows, count - first)), length, spare_pitch,
+                 spare + (first & lag ? kRows * spare_pitch + kLanes : 0)};
+  };
+  bool has_unscaled = false;
+  for (int64_t next = 0; next < count + lag; next += kRows) {
+    if (next < count) group(next).measure(rows + next, stencil, scaling, scales + next);
+    const int64_t first = next - lag;
+    if (first < 0) continue;
+    const Group ready = group(first);
+    ready.write(prepared + first * pitch, pitch);
+    for (int r = 0; r < ready.count && !kShorts; ++r) {
+      if (scales[first + r] > 0) continue;
+      if (is_zero(ready.balanced + r * spare_pitch, length)) scales[first + r] = 0;
+      has_unscaled |= scales[first + r] < 0;
+    }
+  }
+  return has_unscaled;
 }
 
 bool scale_rows(const std::byte* const* rows, int64_t count, const Stencil& stencil, const Scaling& scaling,
                 std::byte* prepared, int64_t pitch, float* scales, float* spare) {
-  return (scaling.to_shorts ? scale_rows_as<true> : scale_rows_as<false>)(rows, count, stencil, scaling,
-                                                                          prepared, pitch, scales, spare);
+  auto scale = scale_groups<true, kMostRowsAtOnce / 2>;
+  if constexpr (kHasPairedTiles) {
+    // Long rows go fewer at a time, to stay in the first-level cache.
+    if (scaling.depth <= 256 && count > kMostRowsAtOnce / 2) {
+      scale = scaling.to_shorts ? scale_groups<true, kMostRowsAtOnce> : scale_groups<false, kMostRowsAtOnce>;
+    } else if (!scaling.to_shorts) {
+      scale = scale_groups<false, kMostRowsAtOnce / 2>;
+    }
+  }
+  return scale(rows, count, stencil, scaling, prepared, pitch, scales, spare);
 }
 
 }  // namespace

@@ -40,8 +40,8 @@ struct Scaling {
 
 /// Relative to the largest element of a column.
 inline constexpr float kNearZero = 0x1p-14F;
-/// Rows are scaled a few at a time, so that they share a square root and a division, and hide their latency.
-inline constexpr int kRowsAtOnce = 4;
+/// Rows are scaled a few at a time, so that they share the work across lanes, and hide its latency.
+inline constexpr int kMostRowsAtOnce = 8;
 
 struct OperandKernels {
   /// Copies up to `vectors` vectors of columns into a panel, padded with zeros, each column times its entry
@@ -58,9 +58,9 @@ struct OperandKernels {
   void (*scale_panel)(float* panel, int vectors, int paired, const Scaling& scaling, void* packed,
                       float* scales, void* initial);
   /// Gathers, balances and scales each row to `prepared + i * pitch`, with the sum of its pairs' products in
-  /// the word before; it may be the row's own place. `spare` has room for kRowsAtOnce rows of floats and
-  /// three vectors more each. A float row that cannot be scaled is only balanced and gets the scale -1; the
-  /// result says if there was one.
+  /// the word before; it may be the row's own place. `spare` has room for twice kMostRowsAtOnce rows of
+  /// floats and four vectors more each. A float row that cannot be scaled is only balanced and gets the scale
+  /// -1; the result says if there was one.
   bool (*scale_rows)(const std::byte* const* rows, int64_t count, const Stencil& stencil,
                      const Scaling& scaling, std::byte* prepared, int64_t pitch, float* scales, float* spare);
 };

@@ -217,7 +217,7 @@ constexpr int tallest_tile(bool paired, int vectors, int spare) {
 template <class Arithmetic, bool kPaired, int kSpare = 0>
 constexpr TileSet make_tiles() {
   TileSet tiles;
-  if constexpr (!kPaired || (kRegisters >= 32 && kLanes > 4)) {
+  if constexpr (!kPaired || kHasPairedTiles) {
     constexpr int kWidest = kRegisters < 32 ? 2 : kPaired ? 3 : 4;
     tiles.paired = kPaired;
     tiles.widest = kWidest;

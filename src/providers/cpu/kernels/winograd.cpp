@@ -9,8 +9,7 @@ TERCEL_INLINE Floats fma(float factor, Floats a, Floats b) { return fma(splat(fa
 
 /// Evaluates at 0, 1, -1 and infinity.
 struct TwoOutputs {
-  static constexpr int kOutputs = 2;
-  static constexpr int kPoints = 4;
+  static constexpr int kStride = 1, kOutputs = 2, kPoints = 4, kWeightPoints = 4;
 
   TERCEL_INLINE static void weights(const Floats* g, Floats* u) {
     const Floats even = g[0] + g[2];
@@ -29,8 +28,7 @@ struct TwoOutputs {
 /// Evaluates at 0, a, -a, b, -b and infinity. With a and b near each other's inverse, the error is a third of
 /// that with the usual 1 and 2.
 struct FourOutputs {
-  static constexpr int kOutputs = 4;
-  static constexpr int kPoints = 6;
+  static constexpr int kStride = 1, kOutputs = 4, kPoints = 6, kWeightPoints = 6;
   static constexpr float kA = 0.625F, kB = 1.5F, kAA = kA * kA, kBB = kB * kB;
 
   TERCEL_INLINE static void weights(const Floats* g, Floats* u) {
@@ -60,6 +58,55 @@ struct FourOutputs {
     y[1] = fma(kA, odd_a, kB * odd_b);
     y[2] = fma(kAA, even_a, kBB * even_b);
     y[3] = fma(kA * kAA, odd_a, fma(kB * kBB, odd_b, m[5]));
+  }
+};
+
+/// Evaluates the even inputs at 0, 1 and infinity.
+struct TwoStridedOutputs {
+  static constexpr int kStride = 2, kOutputs = 2, kPoints = 5, kWeightPoints = 4;
+
+  TERCEL_INLINE static void weights(const Floats* g, Floats* u) {
+    u[0] = g[0], u[1] = g[0] + g[2], u[2] = g[2], u[3] = g[1];
+  }
+
+  TERCEL_INLINE static void input(const Floats* d, Floats* v) {
+    v[0] = d[0] - d[2], v[1] = d[2], v[2] = d[4] - d[2], v[3] = d[1], v[4] = d[3];
+  }
+
+  TERCEL_INLINE static void output(const Floats* m, Floats* y) {
+    y[0] = m[0] + m[1] + m[3], y[1] = m[2] + m[1] + m[4];
+  }
+};
+
+/// Evaluates the even inputs at a, -a, b, -b and infinity, which round the least among short fractions.
+struct FourStridedOutputs {
+  static constexpr int kStride = 2, kOutputs = 4, kPoints = 9, kWeightPoints = 6;
+  static constexpr float kA = 0.375F, kB = 1.25F, kAA = kA * kA, kBB = kB * kB;
+
+  TERCEL_INLINE static void weights(const Floats* g, Floats* u) {
+    u[0] = fma(kA, g[2], g[0]) / (2 * kA * (kAA - kBB));
+    u[1] = fma(-kA, g[2], g[0]) / (2 * kA * (kBB - kAA));
+    u[2] = fma(kB, g[2], g[0]) / (2 * kB * (kBB - kAA));
+    u[3] = fma(-kB, g[2], g[0]) / (2 * kB * (kAA - kBB));
+    u[4] = g[2], u[5] = g[1];
+  }
+
+  TERCEL_INLINE static void input(const Floats* d, Floats* v) {
+    const Floats even_a = fma(-kBB, d[0], d[4]), odd_a = fma(-kBB, d[2], d[6]);
+    const Floats even_b = fma(-kAA, d[0], d[4]), odd_b = fma(-kAA, d[2], d[6]);
+    v[0] = fma(kA, even_a, odd_a), v[1] = fma(-kA, even_a, odd_a);
+    v[2] = fma(kB, even_b, odd_b), v[3] = fma(-kB, even_b, odd_b);
+    v[4] = fma(kAA * kBB, d[0], fma(-kAA - kBB, d[4], d[8]));
+    v[5] = d[1], v[6] = d[3], v[7] = d[5], v[8] = d[7];
+  }
+
+  TERCEL_INLINE static void output(const Floats* m, Floats* y) {
+    const Floats even_a = m[0] + m[1], odd_a = m[0] - m[1];
+    const Floats even_b = m[2] + m[3], odd_b = m[2] - m[3];
+    y[0] = even_a + even_b + m[5];
+    y[1] = fma(kA, odd_a, fma(kB, odd_b, m[6]));
+    y[2] = fma(kAA, even_a, fma(kBB, even_b, m[7]));
+    y[3] = fma(kA * kAA, odd_a, fma(kB * kBB, odd_b, m[4] + m[8]));
   }
 };
 
@@ -105,7 +152,7 @@ Cursor(T*, int64_t) -> Cursor<T>;
 template <class Form>
 void transform_weights(const float* taps, int64_t tap_stride, float* points, int64_t point_stride) {
   Cursor<float> to = {points, point_stride};
-  transform_square<3, Form::kPoints, Form::weights>(
+  transform_square<3, Form::kWeightPoints, Form::weights>(
       [&](int i, int j) { return load(taps + (3 * i + j) * tap_stride); },
       [&](int, int, Floats value) { store(to.next(), value); });
 }
@@ -198,14 +245,17 @@ bool transform_output(const float* points, int64_t point_stride, const float* bi
 }
 
 template <class Form>
-constexpr WinogradTransforms kTransforms = {transform_weights<Form>, transform_input<Form>,
-                                            transform_output<Form>};
+constexpr WinogradTransforms kTransforms = {
+    Form::kStride,           Form::kOutputs,        Form::kPoints,         Form::kWeightPoints,
+    transform_weights<Form>, transform_input<Form>, transform_output<Form>};
 
 }  // namespace
 
 template <>
 const WinogradKernels& compiled<WinogradKernels, kIsa>() {
-  static constexpr WinogradKernels table = {kTransforms<TwoOutputs>, kTransforms<FourOutputs>};
+  static constexpr WinogradKernels table = {{kTransforms<TwoOutputs>, kTransforms<FourOutputs>,
+                                             kTransforms<TwoStridedOutputs>,
+                                             kTransforms<FourStridedOutputs>}};
   return table;
 }
 

@@ -1,5 +1,6 @@
 // The transforms of Winograd's minimal filtering, F(m x m, 3 x 3), which gets a tile of m x m outputs from
-// (m + 2)^2 products for each pair of channels.
+// (m + 2)^2 products for each pair of channels. At stride 2 the outer taps are a filter of two taps on the
+// even inputs, and the middle one stays as it is, which makes (2m + 1)^2 products.
 #pragma once
 
 #include "providers/cpu/kernels/finish.h"
@@ -20,6 +21,9 @@ struct OutputTile {
 };
 
 struct WinogradTransforms {
+  /// Along each axis: a tile's outputs, and its points, which are as many as its inputs. Only the first
+  /// `weight_points` have weights of their own; the rest share those of the last.
+  int stride, outputs, points, weight_points;
   /// Turns one vector of filters' nine taps, `tap_stride` floats apart, into a vector at each point.
   void (*weights)(const float* taps, int64_t tap_stride, float* points, int64_t point_stride);
   /// Writes whole vectors of `channels` at each point.
@@ -31,7 +35,8 @@ struct WinogradTransforms {
 };
 
 struct WinogradKernels {
-  WinogradTransforms two, four;
+  /// For each stride, the smaller tile first.
+  WinogradTransforms forms[4];
 };
 
 }  // namespace tercel::cpu

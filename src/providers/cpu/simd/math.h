@@ -75,17 +75,27 @@ TERCEL_INLINE Floats exp(Floats x) {
                        rounded);
 }
 
-/// 2^x, for any x.
-TERCEL_INLINE Floats exp2(Floats x) {
+/// 2^x + offset, for any x.
+TERCEL_INLINE Floats exp2_plus(Floats x, float offset) {
 #ifdef __AVX512F__
+  // A table gives the first five bits after the point, which leaves the multipliers little to do.
+  alignas(64) static constexpr float kRoots[32] = {
+      1.0F,        1.02189715F, 1.04427378F, 1.0671404F,  1.09050773F, 1.11438674F, 1.13878863F, 1.16372486F,
+      1.18920712F, 1.21524736F, 1.24185781F, 1.26905096F, 1.29683955F, 1.32523664F, 1.35425555F, 1.38390988F,
+      1.41421356F, 1.44518081F, 1.47682615F, 1.50916443F, 1.54221083F, 1.57598085F, 1.61049033F, 1.64575548F,
+      1.68179283F, 1.7186193F,  1.75625216F, 1.79470908F, 1.83400809F, 1.87416763F, 1.91520656F, 1.95714412F};
   constexpr int kRoundDown = 9;
-  const Floats fraction = _mm512_reduce_ps(x, kRoundDown);
-  return _mm512_scalef_ps(
-      polynomial(fraction, 0.00186713105F, 0.0090170282F, 0.0557999147F, 0.24016445F, 0.693151312F, 1.0F), x);
+  const Floats rest = _mm512_reduce_ps(x, 5 << 4 | kRoundDown);
+  const Floats index = _mm512_add_round_ps(x, splat(kRounder / 32), kRoundDown);
+  const Floats coarse =
+      _mm512_scalef_ps(_mm512_permutex2var_ps(load(kRoots), native(index), load(kRoots + kLanes)), x);
+  return fma(coarse, polynomial(rest, 0.242652684F, 0.693123758F, 1.0F), splat(offset));
 #else
-  return exp2_in_range(clamp(x, -160, 160));
+  return exp2_in_range(clamp(x, -160, 160)) + offset;
 #endif
 }
+
+TERCEL_INLINE Floats exp2(Floats x) { return exp2_plus(x, -0.0F); }
 
 TERCEL_INLINE Floats expm1(Floats x) {
   const Floats near_zero =  // |x| < 0.5
@@ -145,7 +155,7 @@ TERCEL_INLINE Floats sine(Floats x) {
 
 /// numerator / (1 + e^-x)
 TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
-  return numerator / (1.0F + exp2(x * -kLog2E));
+  return numerator / exp2_plus(x * -kLog2E, 1);
 }
 
 TERCEL_INLINE Floats tanh(Floats x) {
