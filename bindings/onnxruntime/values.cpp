@@ -241,7 +241,7 @@ void serve_values(Table& table) {
     return new OrtValue{(code == kMapCode ? make_map : make_sequence)(array_of(parts, count))};
   });
   table.serve("GetValueCount", [](const OrtValue& value) {
-    return value.value.kind() == Value::Kind::Map ? 2 : value.value.items().size();
+    return value.value.kind() == Value::Kind::Map ? 2 : value.value.length();
   });
   table.serve("GetValue", [](const OrtValue& value, int index, OrtAllocator*) {
     return new OrtValue{part_of(value.value, index)};

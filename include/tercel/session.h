@@ -12,6 +12,8 @@ enum class Optimization : uint8_t {
   /// No rewrites and no provider: the model runs on the plain reference kernels.
   Off,
   All,
+  /// The graph is not rewritten, but its nodes run on the fast kernels.
+  KernelsOnly,
 };
 
 enum class Precision : uint8_t {

@@ -7,10 +7,12 @@
 #include <vector>
 
 #include "tercel/dtype.h"
+#include "tercel/small_vector.h"
 
 namespace tercel {
 
-using Shape = std::vector<int64_t>;
+/// Sizes, strides or axes. It is used as a std::vector<int64_t> is, and converts to and from one.
+using Shape = SmallVector<int64_t, 6>;
 
 /// Owns the memory that tensors point into.
 class TERCEL_API Buffer {
@@ -45,6 +47,8 @@ class TERCEL_API Tensor {
   static Tensor of(const std::vector<T>& values) {
     return of(values, {static_cast<int64_t>(values.size())});
   }
+  static Tensor of(const Shape& values) { return of<int64_t>(values); }
+  static Tensor of(const Shape& values, Shape shape) { return of<int64_t>(values, std::move(shape)); }
   template <class T>
   static Tensor scalar(T value) {
     return of(std::vector<T>{std::move(value)}, {});

@@ -16,12 +16,16 @@ class TERCEL_API Value {
   Value() = default;
   Value(Tensor tensor) : kind_(Kind::Tensor), tensor_(std::move(tensor)) {}  // NOLINT(*-explicit-*)
   static Value sequence(std::vector<Value> items);
-  /// `keys` and `values` are vectors of one length.
+  /// Pairs two vectors of one length. A matrix of `values` gives a table().
   static Value map(const Tensor& keys, const Tensor& values);
+  /// A sequence with a map for each row of the matrix `values`, all with these keys, as a classifier gives.
+  /// The maps are made only if items() is called.
+  static Value table(const Tensor& keys, const Tensor& values);
 
   Kind kind() const { return kind_; }
   bool is_none() const { return kind_ == Kind::None; }
   bool is_tensor() const { return kind_ == Kind::Tensor; }
+  bool is_table() const { return kind_ == Kind::Sequence && tensor_.rank() == 2; }
 
   // Each accessor throws if the value is of another kind.
   const Tensor& tensor() const {
@@ -33,6 +37,9 @@ class TERCEL_API Value {
     return tensor_;
   }
   const std::vector<Value>& items() const;
+  /// The number of items().
+  size_t length() const;
+  // Of a map or a table.
   const Tensor& keys() const;
   const Tensor& values() const;
 
@@ -40,11 +47,14 @@ class TERCEL_API Value {
   Value owned() const { return is_tensor() ? Value(tensor_.owned()) : *this; }
 
  private:
+  struct Contents;
+
   [[noreturn]] void wrong_kind(Kind wanted) const;
 
   Kind kind_ = Kind::None;
+  /// Also the values of a map or a table.
   Tensor tensor_;
-  std::shared_ptr<const std::vector<Value>> items_;
+  std::shared_ptr<Contents> contents_;
 };
 
 TERCEL_API std::string to_string(const Value& value);

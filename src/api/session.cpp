@@ -99,12 +99,13 @@ Value unshared(const Value& sequence, bool is_held) {
 void unshare_sequences(std::span<const Value> inputs, std::span<Value> outputs) {
   for (Value& output : outputs) {
     // Maps are immutable, so sequences of them may be shared.
-    if (output.kind() != Value::Kind::Sequence || output.items().empty() ||
+    if (output.kind() != Value::Kind::Sequence || output.is_table() || output.items().empty() ||
         output.items()[0].kind() == Value::Kind::Map) {
       continue;
     }
     const auto holds = [&](const Value& other) {
-      return &other != &output && other.kind() == Value::Kind::Sequence && &other.items() == &output.items();
+      return &other != &output && other.kind() == Value::Kind::Sequence && !other.is_table() &&
+             &other.items() == &output.items();
     };
     output = unshared(output, std::any_of(inputs.begin(), inputs.end(), holds) ||
                                   std::any_of(outputs.begin(), outputs.end(), holds));

@@ -1,8 +1,22 @@
 #include "tercel/value.h"
 
+#include <mutex>
+
 #include "core/check.h"
 
 namespace tercel {
+namespace {
+
+Tensor kept(const Tensor& tensor) { return tensor.owner() && tensor.is_dense() ? tensor : tensor.clone(); }
+
+}  // namespace
+
+struct Value::Contents {
+  Tensor keys;
+  std::vector<Value> items;
+  /// Guards the making of a table's items.
+  std::mutex mutex;
+};
 
 Value Value::sequence(std::vector<Value> items) {
   for (Value& item : items) {
@@ -11,39 +25,51 @@ Value Value::sequence(std::vector<Value> items) {
   }
   Value value;
   value.kind_ = Kind::Sequence;
-  value.items_ = std::make_shared<const std::vector<Value>>(std::move(items));
+  value.contents_ = std::make_shared<Contents>();
+  value.contents_->items = std::move(items);
   return value;
 }
 
-// A map holds its keys as its one item and its values as its tensor. Given a matrix of values, this makes a
-// sequence with a map for each row, all of which share the keys and the matrix.
 Value Value::map(const Tensor& keys, const Tensor& values) {
-  TERCEL_CHECK(
-      keys.rank() == 1 && (values.rank() == 1 || values.rank() == 2) && values.dim(-1) == keys.size(),
-      "a map cannot pair keys {} with values {}", keys, values);
-  const Tensor kept = values.owner() && values.is_dense() ? values : values.clone();
-  const auto shared_keys = sequence({keys}).items_;
-  std::vector<Value> maps(values.rank() == 1 ? 1 : values.dim(0));
-  for (int64_t row = 0; row < std::ssize(maps); ++row) {
-    maps[row].kind_ = Kind::Map;
-    maps[row].items_ = shared_keys;
-    maps[row].tensor_ = kept.view(keys.shape(), {1}, row * keys.size());
-  }
-  return values.rank() == 1 ? std::move(maps[0]) : sequence(std::move(maps));
+  if (values.rank() == 2) return table(keys, values);
+  TERCEL_CHECK(keys.rank() == 1 && values.shape() == keys.shape(), "a map cannot pair keys {} with values {}",
+               keys, values);
+  Value value = kept(values);
+  value.kind_ = Kind::Map;
+  value.contents_ = std::make_shared<Contents>();
+  value.contents_->keys = kept(keys);
+  return value;
+}
+
+Value Value::table(const Tensor& keys, const Tensor& values) {
+  TERCEL_CHECK(keys.rank() == 1 && values.rank() == 2 && values.dim(1) == keys.size(),
+               "a table cannot pair keys {} with the rows of {}", keys, values);
+  Value value = sequence({});
+  value.tensor_ = kept(values);
+  value.contents_->keys = kept(keys);
+  return value;
 }
 
 const std::vector<Value>& Value::items() const {
   if (kind_ != Kind::Sequence) wrong_kind(Kind::Sequence);
-  return *items_;
+  if (!is_table()) return contents_->items;
+  const std::scoped_lock lock(contents_->mutex);
+  if (contents_->items.size() == length()) return contents_->items;
+  const auto row = [&](int64_t i) { return tensor_.view(keys().shape(), {1}, i * keys().size()); };
+  std::vector<Value> maps(length(), map(keys(), row(0)));
+  for (int64_t i = 1; i < std::ssize(maps); ++i) maps[i].tensor_ = row(i);
+  return contents_->items = std::move(maps);
 }
 
+size_t Value::length() const { return is_table() ? static_cast<size_t>(tensor_.dim(0)) : items().size(); }
+
 const Tensor& Value::keys() const {
-  if (kind_ != Kind::Map) wrong_kind(Kind::Map);
-  return (*items_)[0].tensor_;
+  if (kind_ != Kind::Map && !is_table()) wrong_kind(Kind::Map);
+  return contents_->keys;
 }
 
 const Tensor& Value::values() const {
-  if (kind_ != Kind::Map) wrong_kind(Kind::Map);
+  if (kind_ != Kind::Map && !is_table()) wrong_kind(Kind::Map);
   return tensor_;
 }
 
@@ -55,7 +81,7 @@ void Value::wrong_kind(Kind wanted) const {
 std::string to_string(const Value& value) {
   switch (value.kind()) {
     case Value::Kind::Tensor: return to_string(value.tensor());
-    case Value::Kind::Sequence: return format("a sequence of {}", value.items().size());
+    case Value::Kind::Sequence: return format("a sequence of {}", value.length());
     case Value::Kind::Map: return format("a map from {} to {}", value.keys().dtype(), value.values().dtype());
     default: return "no value";
   }

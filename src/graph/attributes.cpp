@@ -16,9 +16,9 @@ const T& get(const Attributes& attributes, std::string_view name, std::string_vi
   return *value;
 }
 
-template <class T>
-const std::vector<T>& get_list(const Attributes& attributes, std::string_view name, std::string_view kind) {
-  static const std::vector<T> none;
+template <class List>
+const List& get_list(const Attributes& attributes, std::string_view name, std::string_view kind) {
+  static const List none;
   return get(attributes, name, kind, &none);
 }
 
@@ -68,15 +68,15 @@ int Attributes::choice(std::string_view name, std::initializer_list<std::string_
 }
 
 const Shape& Attributes::integers(std::string_view name) const {
-  return get_list<int64_t>(*this, name, "a list of integers");
+  return get_list<Shape>(*this, name, "a list of integers");
 }
 
 const std::vector<float>& Attributes::numbers(std::string_view name) const {
-  return get_list<float>(*this, name, "a list of floats");
+  return get_list<std::vector<float>>(*this, name, "a list of floats");
 }
 
 const std::vector<std::string>& Attributes::texts(std::string_view name) const {
-  return get_list<std::string>(*this, name, "a list of strings");
+  return get_list<std::vector<std::string>>(*this, name, "a list of strings");
 }
 
 const Tensor& Attributes::tensor(std::string_view name) const { return get<Tensor>(*this, name, "a tensor"); }

@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "core/convert.h"
+
 namespace tercel {
 namespace {
 
@@ -27,6 +29,13 @@ void drop_user(Edge* edge, const Node* node) {
 }
 
 }  // namespace
+
+std::optional<double> scalar_of(const Edge* edge) {
+  const Tensor* tensor = constant_of(edge);
+  if (!tensor || tensor->size() != 1 || !(is_float(tensor->dtype()) || is_integer(tensor->dtype())))
+    return std::nullopt;
+  return to_scalar<double>(*tensor);
+}
 
 std::vector<Graph*> Node::subgraphs() const {
   std::vector<Graph*> graphs;

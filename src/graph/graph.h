@@ -35,6 +35,17 @@ struct Edge {
   Node* only_user() const { return users.size() == 1 && output_count == 0 ? users[0] : nullptr; }
 };
 
+// These accept null, which stands for an input that is left out.
+/// Null unless no run can give the edge another value. The tensor may be unaligned.
+inline const Tensor* constant_of(const Edge* edge) {
+  return edge && edge->constant && !edge->is_input ? &*edge->constant : nullptr;
+}
+/// The value of a numeric constant of one element.
+std::optional<double> scalar_of(const Edge* edge);
+inline bool is_float32(const Edge* edge) {
+  return edge && edge->type.is_tensor() && edge->type.dtype == DType::Float32;
+}
+
 struct Node {
   std::string name;
   std::string op_type;

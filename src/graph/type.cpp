@@ -3,11 +3,14 @@
 namespace tercel {
 
 Type Type::of(const Value& value) {
+  const auto map = [&] {
+    return holding(Kind::Map, tensor(value.values().dtype(), Dims{}), value.keys().dtype());
+  };
   switch (value.kind()) {
     case Value::Kind::Tensor: return tensor(value.tensor().dtype(), to_dims(value.tensor().shape()));
-    case Value::Kind::Map:
-      return holding(Kind::Map, tensor(value.values().dtype(), Dims{}), value.keys().dtype());
+    case Value::Kind::Map: return map();
     case Value::Kind::Sequence: {
+      if (value.is_table()) return holding(Kind::Sequence, map());
       Type item = value.items().empty() ? Type{} : of(value.items()[0]);
       item.shape.reset();
       return holding(Kind::Sequence, std::move(item));

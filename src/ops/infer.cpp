@@ -9,10 +9,7 @@ class EdgeInputs final : public InferContext::Inputs {
 
   const Type& type(int index) const override { return node_.inputs[index]->type; }
 
-  const Tensor* constant(int index) const override {
-    const Edge& edge = *node_.inputs[index];
-    return edge.constant && !edge.is_input ? &*edge.constant : nullptr;
-  }
+  const Tensor* constant(int index) const override { return constant_of(node_.inputs[index]); }
 
   const Dims* elements(int index) const override {
     const Edge& edge = *node_.inputs[index];

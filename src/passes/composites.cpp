@@ -60,7 +60,7 @@ Shape kept_reduction_axes(const Edge* edge) {
   if (rank < 0 || !given || !node.attributes.flag("keepdims", true)) return {};
   const std::vector<bool> reduced = reduced_axes(node.attributes, *given, rank);
   Shape axes = first_axes(rank);
-  std::erase_if(axes, [&](int64_t axis) { return !reduced[axis]; });
+  erase_if(axes, [&](int64_t axis) { return !reduced[axis]; });
   return axes;
 }
 

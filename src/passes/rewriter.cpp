@@ -98,17 +98,6 @@ void apply_rules(Graph& graph, std::initializer_list<Rule> rules, int opset) {
   graph.prune();
 }
 
-const Tensor* constant_of(const Edge* edge) {
-  return edge && edge->constant && !edge->is_input ? &*edge->constant : nullptr;
-}
-
-std::optional<double> scalar_of(const Edge* edge) {
-  const Tensor* tensor = constant_of(edge);
-  if (!tensor || tensor->size() != 1 || !(is_float(tensor->dtype()) || is_integer(tensor->dtype())))
-    return std::nullopt;
-  return to_scalar<double>(*tensor);
-}
-
 std::optional<Shape> integers_of(const Node& node, std::string_view attribute, int index) {
   if (!node.input(index)) return node.attributes.integers(attribute);
   const Tensor* tensor = constant_of(node.input(index));

@@ -32,10 +32,6 @@ using Rule = bool (*)(Rewriter&, Node&);
 /// Gives each node to the rules in turn, until one replaces it. A rule that fails changes nothing.
 void apply_rules(Graph& graph, std::initializer_list<Rule> rules, int opset = kNewestOpset);
 
-/// Null unless the edge is a constant, which an input with a default is not. It may be unaligned.
-const Tensor* constant_of(const Edge* edge);
-/// The value of a numeric constant of one element.
-std::optional<double> scalar_of(const Edge* edge);
 /// See InferContext::integers().
 std::optional<Shape> integers_of(const Node& node, std::string_view attribute, int index);
 /// The node that makes `edge`, if it is this standard operator.
@@ -46,6 +42,5 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> op_type
 inline bool same_shape(const Edge* a, const Edge* b) {
   return a->type.shape && a->type.shape == b->type.shape;
 }
-inline bool is_float32(const Edge* edge) { return edge && edge->type.dtype == DType::Float32; }
 
 }  // namespace tercel

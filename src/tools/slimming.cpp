@@ -57,7 +57,7 @@ bool merge_unsqueezes(Rewriter& rewriter, Node& node) {
   const auto outer = inner ? integers_of(node, "axes", 1) : std::nullopt;
   if (!outer) return false;
   Shape axes = distinct_axes(*outer, rank), others = first_axes(rank);
-  std::erase_if(others, [&](int64_t axis) { return std::count(axes.begin(), axes.end(), axis) > 0; });
+  erase_if(others, [&](int64_t axis) { return std::count(axes.begin(), axes.end(), axis) > 0; });
   for (const int64_t axis : distinct_axes(*inner, static_cast<int>(others.size())))
     axes.push_back(others[axis]);
   std::sort(axes.begin(), axes.end());

@@ -134,44 +134,34 @@ nb::object to_array(const Tensor& tensor) {
 
 nb::object to_list(const Tensor& tensor) { return checked(PyArray_ToList(as_array(to_array(tensor)))); }
 
-/// Makes dicts. The rows of a classifier's output have one set of keys, which is converted once.
-class MapWriter {
- public:
-  nb::object operator()(const Value& map) {
-    const Tensor& keys = map.keys();
-    if (!key_objects_ || keys.raw() != keys_->raw() || keys.size() != keys_->size()) {
-      key_objects_ = to_list(keys);
-      keys_ = &keys;
-      blank_ = nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type)).attr("fromkeys")(key_objects_);
-    }
-    const Tensor& values = map.values();
-    const float* floats = values.dtype() == DType::Float32 ? values.data<float>() : nullptr;
-    const nb::object others = floats ? nb::object() : to_list(values);
-    nb::object result = checked(PyDict_Copy(blank_.ptr()));  // Faster than growing a new one.
-    for (int64_t i = 0; i < keys.size(); ++i) {
+/// A dict for each row of a table, or the one for a map.
+nb::list list_of_dicts(const Value& maps) {
+  const nb::object keys = to_list(maps.keys());
+  const nb::object blank = nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type)).attr("fromkeys")(keys);
+  const Tensor& values = maps.values();
+  const float* floats = values.dtype() == DType::Float32 ? values.data<float>() : nullptr;
+  const nb::object others = floats ? nb::object() : to_list(values.reshaped({values.size()}));
+  const int64_t rows = maps.is_table() ? values.dim(0) : 1;
+  nb::list dicts;
+  for (int64_t row = 0, at = 0; row < rows; ++row) {
+    const nb::object dict = checked(PyDict_Copy(blank.ptr()));  // Faster than growing a new one.
+    for (int64_t i = 0; i < values.dim(-1); ++i, ++at) {
       const nb::object value =
-          floats ? checked(PyFloat_FromDouble(floats[i])) : nb::borrow(PyList_GET_ITEM(others.ptr(), i));
-      if (PyDict_SetItem(result.ptr(), PyList_GET_ITEM(key_objects_.ptr(), i), value.ptr()) < 0)
+          floats ? checked(PyFloat_FromDouble(floats[at])) : nb::borrow(PyList_GET_ITEM(others.ptr(), at));
+      if (PyDict_SetItem(dict.ptr(), PyList_GET_ITEM(keys.ptr(), i), value.ptr()) < 0)
         throw nb::python_error();
     }
-    return result;
+    dicts.append(dict);
   }
-
- private:
-  const Tensor* keys_ = nullptr;
-  nb::object key_objects_, blank_;
-};
+  return dicts;
+}
 
 nb::list list_of_sequence(const Value& sequence) {
-  MapWriter write_map;
+  if (sequence.is_table()) return list_of_dicts(sequence);
   nb::list items;
-  for (const Value& item : sequence.items()) {
-    if (item.kind() == Value::Kind::Map) {
-      items.append(write_map(item));
-    } else {  // Sequences share their tensors, and arrays can be written.
-      items.append(to_object(item.is_tensor() ? item.tensor().clone() : item));
-    }
-  }
+  // Sequences share their tensors, and arrays can be written.
+  for (const Value& item : sequence.items())
+    items.append(to_object(item.is_tensor() ? item.tensor().clone() : item));
   return items;
 }
 
@@ -215,7 +205,7 @@ nb::object to_object(const Value& value) {
   switch (value.kind()) {
     case Value::Kind::Tensor: return to_array(value.tensor());
     case Value::Kind::Sequence: return list_of_sequence(value);
-    case Value::Kind::Map: return MapWriter()(value);
+    case Value::Kind::Map: return list_of_dicts(value)[0];
     default: return nb::none();
   }
 }

@@ -213,7 +213,8 @@ class Scanner {
   std::vector<Value> scan_batch(const RunContext& context, const std::vector<Value>& inputs) const {
     const int64_t batch = common_size(inputs, Shape(inputs.size(), 0));
     const int64_t longest = common_size(std::span(inputs).last(layout_.scanned), Shape(layout_.scanned, 1));
-    const Shape lengths = context.has(0) ? to_vector<int64_t>(context.input(0)) : Shape(batch, longest);
+    const Shape lengths =
+        context.has(0) ? Shape(to_vector<int64_t>(context.input(0))) : Shape(batch, longest);
     TERCEL_CHECK(std::ssize(lengths) == batch, "{} sequence lengths do not fit a batch of {}", lengths.size(),
                  batch);
     std::vector<std::vector<Value>> collected(context.node.output_count());

@@ -16,10 +16,6 @@ int64_t position_in(const Tensor& position, int64_t length, int64_t last) {
   return index < 0 ? index + length : index;
 }
 
-const Tensor* constant_of(const Edge* edge) {
-  return edge && edge->constant && !edge->is_input ? &*edge->constant : nullptr;
-}
-
 void infer_empty(InferContext& context) {
   context.output() = sequence_of(Type::tensor(dtype_from_onnx(context.attributes.integer("dtype", 1))));
 }
@@ -69,7 +65,7 @@ void run_at(RunContext& context) {
 }
 
 void run_length(RunContext& context) {
-  *context.output().data<int64_t>() = std::ssize(context.value(0).items());
+  *context.output().data<int64_t>() = static_cast<int64_t>(context.value(0).length());
 }
 
 void run_concat(RunContext& context) {

@@ -102,8 +102,8 @@ std::vector<Edge*> expand_dynamic_lstm(Builder& make, const Node& node) {
     };
     // Constant weights are converted here, as folding would leave that to every run.
     Edge* given = node.input(index);
-    Edge* values = given->constant && !given->is_input ? make.constant(cast(*given->constant, DType::Float32))
-                                                       : make.cast(given, DType::Float32);
+    Edge* values = constant_of(given) ? make.constant(cast(*given->constant, DType::Float32))
+                                      : make.cast(given, DType::Float32);
     Edge* centred = make("Sub", {values, by_column(scale + 1)});
     return make("Transpose", {make("Mul", {centred, by_column(scale)})}, {{"perm", Shape{0, 2, 1}}});
   };

@@ -216,7 +216,7 @@ void infer_zip_map(InferContext& context) {
 ReferenceKernel prepare_zip_map(const Node& node) {
   return [keys = kClasses.read(node.attributes)](RunContext& context) {
     const Tensor scores = cast(context.input(0), DType::Float32).clone();
-    context.set(0, Value::map(keys, scores.reshaped({row_count(scores), keys.size()})));
+    context.set(0, Value::table(keys, scores.reshaped({row_count(scores), keys.size()})));
   };
 }
 

@@ -26,11 +26,11 @@ void for_each_row(const RunContext& context, int64_t length, const Body& body) {
 int64_t last_size(const Tensor& tensor) { return tensor.rank() == 0 ? 1 : tensor.dim(-1); }
 
 /// A list with one entry or one for each feature, as one for each feature.
-template <class T>
-std::vector<T> per_feature(const std::vector<T>& list, const Tensor& input, std::string_view name) {
+template <class List>
+List per_feature(const List& list, const Tensor& input, std::string_view name) {
   TERCEL_CHECK(list.size() == 1 || std::ssize(list) == last_size(input),
                "\"{}\" has {} entries, but the input is {}", name, list.size(), input);
-  return list.size() == 1 ? std::vector<T>(last_size(input), list[0]) : list;
+  return list.size() == 1 ? List(last_size(input), list[0]) : list;
 }
 
 void infer_floats(InferContext& context) {

@@ -324,7 +324,7 @@ ResizeMode resize_mode(const Node& node) {
 std::vector<ResizeAxis> resize_tables(const Node& node, const Shape& input,
                                       FunctionRef<Tensor(int)> argument) {
   const Options options(node);
-  const Shape sizes = node.input(kSizesInput) ? to_vector<int64_t>(argument(kSizesInput)) : Shape();
+  const Shape sizes = node.input(kSizesInput) ? Shape(to_vector<int64_t>(argument(kSizesInput))) : Shape();
   std::vector<Stretch> stretches =
       stretches_of(node, input, scales_of(node, argument), sizes, options.aspect);
   if (options.transform == Transform::Crop && node.input(kRoiInput)) {

@@ -98,8 +98,8 @@ Dims conv_result(const InferContext& context, int input, int bias, const Dim& in
   return spatial;
 }
 
-template <class T>
-std::span<const T> spatial(const std::vector<T>& shape) {
+template <class Sizes>
+std::span<const typename Sizes::value_type> spatial(const Sizes& shape) {
   return std::span(shape).subspan(2);
 }
 

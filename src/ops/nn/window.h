@@ -34,7 +34,7 @@ struct WindowAxis {
   Range outputs_inside(int64_t k) const;
 };
 
-using Window = std::vector<WindowAxis>;
+using Window = SmallVector<WindowAxis, 2>;
 
 /// The attributes of a window, checked, with an entry for each spatial axis.
 struct WindowAttributes {

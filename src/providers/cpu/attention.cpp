@@ -192,7 +192,7 @@ class Attention final : public Kernel {
     // Heads that came interleaved go out so, which makes the usual Transpose and Reshape after this free.
     Shape order = query.rank() == std::ssize(shape) ? axis_order(query) : Shape{};
     if (!order.empty() && order.back() != query.rank() - 1) {
-      std::erase(order, query.rank() - 1);
+      erase_if(order, [&](int64_t axis) { return axis == query.rank() - 1; });
       order.push_back(query.rank() - 1);
     }
     TiledAttention attention(context, options_, context.output(0, DType::Float32, shape, order));

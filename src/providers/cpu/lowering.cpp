@@ -32,12 +32,6 @@ int Lowering::add_input(Node& node, Edge* edge, int after) {
   return index;
 }
 
-std::optional<float> scalar_of(const Edge* edge) {
-  const Tensor* tensor = constant_of(edge);
-  if (!tensor || tensor->dtype() != DType::Float32 || tensor->size() != 1) return std::nullopt;
-  return to_scalar<float>(*tensor);
-}
-
 Node* free_user(const Node& node) {
   Node* user = node.output() ? node.output()->only_user() : nullptr;
   return user && !kernel_of(*user) && !user->op->context && user->output() ? user : nullptr;

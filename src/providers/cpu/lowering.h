@@ -24,15 +24,6 @@ struct Lowering {
 /// Attaches a kernel to the node if it can, and says whether it did.
 using LoweringRule = bool (*)(const Lowering& lowering, Node& node);
 
-inline bool is_float32(const Edge* edge) {
-  return edge && edge->type.is_tensor() && edge->type.dtype == DType::Float32;
-}
-/// Null unless the edge is a constant. The tensor may be unaligned.
-inline const Tensor* constant_of(const Edge* edge) {
-  return edge && edge->constant && !edge->is_input ? &*edge->constant : nullptr;
-}
-/// The value of a float32 constant of one element.
-std::optional<float> scalar_of(const Edge* edge);
 /// The one node that reads the node's first output, if no kernel has taken it.
 Node* free_user(const Node& node);
 

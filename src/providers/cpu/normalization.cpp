@@ -22,7 +22,7 @@ class RowPass {
     const Tensor& given = context.input(0);
     length_ = element_count(given.shape(), axes.begin, axes.end);
     Shape order = axis_order(given);
-    std::erase_if(order, [&](int64_t axis) { return axis >= axes.begin && axis < axes.end; });
+    erase_if(order, [&](int64_t axis) { return axis >= axes.begin && axis < axes.end; });
     for (int axis = axes.begin; axis < axes.end; ++axis) order.push_back(axis);
     const bool is_one_axis = axes.end == axes.begin + 1;
     input_ = is_one_axis ? &pitched_input(context, 0, order) : &context.dense_input(0, order);

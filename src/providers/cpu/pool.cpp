@@ -151,8 +151,8 @@ class ByteMean final : public Kernel {
 bool is_spatial_mean(const Node& node) {
   const int rank = node.input(0)->type.rank();
   if (!node.is("ReduceMean") || rank < 3 || (node.input(1) && !constant_of(node.input(1)))) return false;
-  const Shape axes =
-      node.input(1) ? to_vector<int64_t>(*constant_of(node.input(1))) : node.attributes.integers("axes");
+  const Shape axes = node.input(1) ? Shape(to_vector<int64_t>(*constant_of(node.input(1))))
+                                   : node.attributes.integers("axes");
   std::vector<bool> spatial(rank, true);
   spatial[0] = spatial[1] = false;
   return reduced_axes(node.attributes, axes, rank) == spatial;

@@ -89,7 +89,7 @@ class Network final : public Kernel {
     const Tensor* states = nullptr;
 
     void operator()() const {
-      const Shape counts = lengths ? to_vector<int64_t>(*lengths) : Shape(batch, steps);
+      const Shape counts = lengths ? Shape(to_vector<int64_t>(*lengths)) : Shape(batch, steps);
       check_sequence_lengths(counts, steps);
       if (steps > 0) {
         multiply(net.matrices_[0], steps * batch, {projected->data<float>(), projected->dim(1)},
