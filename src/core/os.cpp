@@ -53,35 +53,6 @@ class Mapping final : public Buffer {
   size_t bytes_;
 };
 
-#ifdef __linux__
-/// The tightest quota of this process's cgroup and its ancestors, in cores.
-int64_t cgroup_cores() {
-  int64_t cores = INT32_MAX;
-  const auto limit = [&](std::istream& quota_file, std::istream& period_file) {
-    int64_t quota = 0;
-    int64_t period = 0;
-    if (quota_file >> quota && period_file >> period && quota > 0 && period > 0) {
-      cores = std::min(cores, ceil_div(quota, period));
-    }
-  };
-  std::ifstream v1_quota("/sys/fs/cgroup/cpu/cpu.cfs_quota_us");
-  std::ifstream v1_period("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
-  limit(v1_quota, v1_period);
-
-  std::string group = "/";
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (line.starts_with("0::/")) group = line.substr(3);
-  }
-  while (true) {
-    std::ifstream v2("/sys/fs/cgroup" + group + "/cpu.max");
-    limit(v2, v2);
-    if (group.empty()) return cores;
-    group.resize(group.rfind('/'));
-  }
-}
-#endif
-
 #ifdef __APPLE__
 /// Zero if there is no such setting.
 int system_setting(const char* name) {
@@ -104,7 +75,8 @@ Bytes map_file(const std::string& path) {
   const int error = errno;
   close(file);
   TERCEL_CHECK(regular, ErrorCode::NoSuchFile, "cannot read \"{}\": it is not a regular file", path);
-  TERCEL_CHECK(start != MAP_FAILED, ErrorCode::Failed, "cannot map \"{}\": {}", path, std::strerror(error));
+  TERCEL_CHECK(start != MAP_FAILED, error == ENOMEM ? ErrorCode::OutOfMemory : ErrorCode::Failed,
+               "cannot map \"{}\": {}", path, std::strerror(error));
   if (start == nullptr) return {};
   return {{static_cast<const std::byte*>(start), bytes}, std::make_shared<Mapping>(start, bytes)};
 }
@@ -231,24 +203,53 @@ int worthwhile_cores(const std::string& folder, std::span<const int> cores) {
   }
   return best;
 }
-#endif
 
-int available_cores() {
+int64_t quota_in_cores(const std::string& root) {
+  int64_t cores = INT32_MAX;
+  std::ifstream groups(root + "/proc/self/cgroup");
+  for (std::string number, controllers, group; std::getline(groups, number, ':') &&
+                                               std::getline(groups, controllers, ':') &&
+                                               std::getline(groups, group);) {
+    const bool is_v2 = controllers.empty();
+    if (!is_v2 && format(",{},", controllers).find(",cpu,") == std::string::npos) continue;
+    // A container may see its own group at the top of the tree, under a path that does not exist there.
+    for (group += '/'; group.starts_with('/');) {
+      group.resize(group.rfind('/'));
+      const std::string folder = format("{}/sys/fs/cgroup{}{}/", root, is_v2 ? "" : "/cpu", group);
+      std::ifstream limit(folder + (is_v2 ? "cpu.max" : "cpu.cfs_quota_us"));
+      int64_t quota = 0;
+      int64_t period = 0;
+      if (!(limit >> quota) || quota <= 0) continue;
+      if (!is_v2) limit = std::ifstream(folder + "cpu.cfs_period_us");
+      if (limit >> period && period > 0) cores = std::min(cores, ceil_div(quota, period));
+    }
+  }
+  return cores;
+}
+
+int available_cores(const std::string& root) {
   int64_t cores = std::thread::hardware_concurrency();
-#ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
     std::vector<int> numbers;
     for (int core = 0; core < CPU_SETSIZE; ++core) {
       if (CPU_ISSET(core, &allowed)) numbers.push_back(core);
     }
-    cores = worthwhile_cores("/sys/devices/system/cpu", numbers);
+    cores = worthwhile_cores(root + "/sys/devices/system/cpu", numbers);
   }
-  cores = std::min(cores, cgroup_cores());
-#elif defined(__APPLE__)
-  if (const int fast = system_setting("hw.perflevel0.logicalcpu"); fast > 0) cores = fast;
+  return static_cast<int>(std::clamp<int64_t>(cores, 1, quota_in_cores(root)));
+}
 #endif
-  return static_cast<int>(std::max<int64_t>(cores, 1));
+
+int available_cores() {
+#ifdef __linux__
+  return available_cores("");
+#else
+#ifdef __APPLE__
+  if (const int fast = system_setting("hw.perflevel0.logicalcpu"); fast > 0) return fast;
+#endif
+  return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
+#endif
 }
 
 int current_core() {

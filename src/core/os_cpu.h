@@ -16,6 +16,11 @@ bool has_arm_feature(ArmFeature feature);
 /// How many of these cores are worth a thread, by the capacities in `folder`, which is laid out as
 /// /sys/devices/system/cpu. Threads get equal shares of a loop, so the slowest one sets the pace of all.
 int worthwhile_cores(const std::string& folder, std::span<const int> cores);
+
+// `root` holds /proc and /sys.
+/// The tightest quota of this process's cgroups and their ancestors, of either version, rounded up.
+int64_t quota_in_cores(const std::string& root);
+int available_cores(const std::string& root);
 #endif
 
 }  // namespace tercel::os

@@ -2,9 +2,13 @@
 #include "core/os.h"
 
 #include <gtest/gtest.h>
+#ifdef __linux__
+#include <sched.h>
+#endif
 
 #include <filesystem>
 #include <numeric>
+#include <thread>
 
 #include "core/os_cpu.h"
 #include "core/os_files.h"
@@ -113,6 +117,73 @@ TEST_F(Folder, LeavesOutCoresThatWouldHoldTheOthersBack) {
   EXPECT_EQ(choice({600, 600, 600, 600, 600, 600, 1024, 1024}), 8);
   // A process that is confined to the little cores uses them all.
   EXPECT_EQ(choice({280, 280, 280, 280, 1024, 1024}, {0, 1, 2, 3}), 4);
+}
+
+/// The folder stands for the root of a made-up system.
+class Cgroups : public Folder {
+ protected:
+  void put(const std::string& path, std::string_view text) {
+    make_folder(folder_ + path.substr(0, path.rfind('/')));
+    write(folder_ + path, text);
+  }
+  void join(std::string_view groups) { put("/proc/self/cgroup", groups); }
+  void limit_v1(const std::string& group, std::string_view quota, std::string_view period = "100000\n") {
+    put("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_quota_us", quota);
+    put("/sys/fs/cgroup/cpu" + group + "/cpu.cfs_period_us", period);
+  }
+  void limit_v2(const std::string& group, std::string_view limit) {
+    put("/sys/fs/cgroup" + group + "/cpu.max", limit);
+  }
+  int64_t quota() const { return quota_in_cores(folder_); }
+};
+
+TEST_F(Cgroups, TheTightestAncestorCountsInVersion2) {
+  EXPECT_EQ(quota(), INT32_MAX);
+  join("0::/pods/a:b/job\n");
+  limit_v2("/pods/a:b/job", "max 100000\n");
+  limit_v2("/pods/other", "100000 100000\n");
+  EXPECT_EQ(quota(), INT32_MAX);
+  limit_v2("/pods/a:b/job", "600000 50000\n");
+  EXPECT_EQ(quota(), 12);
+  limit_v2("/pods", "450000 100000\n");
+  limit_v2("/pods/a:b", "800000 100000\n");
+  EXPECT_EQ(quota(), 5);
+  join("0::/\n");
+  limit_v2("", "1000 100000\n");
+  EXPECT_EQ(quota(), 1);
+}
+
+TEST_F(Cgroups, TheTightestAncestorCountsInVersion1) {
+  join("5:cpuset:/other\n4:cpu,cpuacct:/pods/job\n1:name=systemd:/other\n0::/other\n");
+  limit_v1("", "-1\n");
+  limit_v1("/other", "100000\n");
+  EXPECT_EQ(quota(), INT32_MAX);
+  limit_v1("/pods/job", "300000\n", "50000\n");
+  EXPECT_EQ(quota(), 6);
+  limit_v1("/pods", "250000\n");
+  EXPECT_EQ(quota(), 3);
+}
+
+TEST_F(Cgroups, AContainerSeesItsGroupAtTheTop) {
+  join("4:cpuacct,cpu:/docker/0123\n");
+  limit_v1("", "400000\n");
+  EXPECT_EQ(quota(), 4);
+}
+
+TEST_F(Cgroups, ThreadsFollowBothTheQuotaAndTheAffinityMask) {
+  cpu_set_t mask;
+  ASSERT_EQ(sched_getaffinity(0, sizeof mask, &mask), 0);
+  join("0::/\n");
+  EXPECT_EQ(available_cores(folder_), CPU_COUNT(&mask));
+  limit_v2("", "50000 100000\n");
+  EXPECT_EQ(available_cores(folder_), 1);
+  limit_v2("", "6400000 100000\n");
+  std::thread([&] {
+    CPU_ZERO(&mask);
+    CPU_SET(current_core(), &mask);
+    ASSERT_EQ(sched_setaffinity(0, sizeof mask, &mask), 0);
+    EXPECT_EQ(available_cores(folder_), 1);
+  }).join();
 }
 #endif
 
