@@ -9,15 +9,43 @@ namespace {
 
 // A few bytes of nested calls can describe a graph of any size.
 constexpr int kDeepestNesting = 128;
-constexpr int64_t kMostInlinedParts = 4'000'000;
+constexpr uint64_t kMostInlinedParts = 4'000'000;
+/// Names, lists and tensors count as one part for each so many bytes, which is about what a node takes.
+constexpr size_t kBytesOfAPart = 256;
 
-int64_t count_parts(const Graph& graph) {
-  int64_t parts = 1 + std::ssize(graph.edges());
-  for (const Node& node : graph.nodes()) {
-    parts += 1 + std::ssize(node.inputs);
-    for (const Graph* subgraph : node.subgraphs()) parts += count_parts(*subgraph);
+size_t bytes_of(const Graph& graph);
+
+/// What a copy takes. Those of a tensor share their elements only until the load ends.
+size_t bytes_of(const Attribute::Data& data) {
+  const auto measure = []<class T>(const T& value) -> size_t {
+    if constexpr (std::is_same_v<T, std::shared_ptr<Graph>>) return bytes_of(*value);
+    if constexpr (std::is_same_v<T, Tensor>) return value.bytes();
+    if constexpr (std::is_same_v<T, AttributeReference>) return value.name.size();
+    size_t bytes = 0;
+    if constexpr (requires { value.data(); }) bytes = std::span(value).size_bytes();
+    if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+      for (const std::string& text : value) bytes += text.size();
+    }
+    return bytes;
+  };
+  return std::visit(measure, data);
+}
+
+size_t bytes_of(const Graph& graph) {
+  size_t bytes = kBytesOfAPart + graph.name.size() + graph.extra.size();
+  for (const Graph::Declaration& output : graph.declared_outputs) bytes += sizeof output + output.name.size();
+  for (const Edge& edge : graph.edges()) {
+    bytes += kBytesOfAPart + edge.name.size() + edge.extra_of_info.size() + edge.extra_of_tensor.size() +
+             (edge.constant ? edge.constant->bytes() : 0);
   }
-  return parts;
+  for (const Node& node : graph.nodes()) {
+    bytes += kBytesOfAPart * (1 + node.inputs.size()) + sizeof(Edge*) * node.outputs.size();
+    for (const auto* text : {&node.name, &node.op_type, &node.domain, &node.overload, &node.extra})
+      bytes += text->size();
+    for (const Attribute& item : node.attributes.items())
+      bytes += sizeof item + item.name.size() + item.extra.size() + bytes_of(item.data);
+  }
+  return bytes;
 }
 
 void insert_inputs(Graph& graph, size_t from_end, const std::vector<Edge*>& added) {
@@ -50,8 +78,10 @@ class Inliner {
  public:
   Inliner(const std::vector<Function>& functions, FunctionRef<bool(const Node&)> is_taken)
       : is_taken_(is_taken) {
-    for (const Function& function : functions)
+    for (const Function& function : functions) {
       functions_[{function.domain, function.name, function.overload}] = &function;
+      allowance_ += bytes_of(function.body);
+    }
   }
 
   void run(Graph& graph) { inline_range(graph, graph.nodes().begin(), graph.nodes().end(), 0); }
@@ -81,7 +111,8 @@ class Inliner {
                  ErrorCode::InvalidModel,
                  "{}: the function has {} inputs and {} outputs, but the node has {} and {}", call,
                  parameters, function.body.outputs().size(), call.input_count(), call.output_count());
-    Graph body = counted_clone(function.body);
+    spend(bytes_of(function.body));
+    Graph body = function.body.clone();
     // What the call's own graph attributes capture is passed after the arguments.
     const std::vector<Edge*> captured = new_edges(body, call.captures);
     insert_inputs(body, 0, captured);
@@ -99,11 +130,10 @@ class Inliner {
     inline_range(graph, first, end, depth + 1);
   }
 
-  Graph counted_clone(const Graph& graph) {
-    parts_ += count_parts(graph);
-    TERCEL_CHECK(parts_ <= kMostInlinedParts, ErrorCode::Unsupported,
+  void spend(size_t bytes) {
+    TERCEL_CHECK(bytes <= allowance_, ErrorCode::Unsupported,
                  "inlined, the model's functions pass the limit of {} nodes and edges", kMostInlinedParts);
-    return graph.clone();
+    allowance_ -= bytes;
   }
 
   /// Puts the call's attributes in place of references to them. `captured` stands for the call's captures.
@@ -135,17 +165,18 @@ class Inliner {
     const Attribute* given = call.attributes.find(reference->name);
     const Attribute* value = given ? given : function.defaults.find(reference->name);
     if (!value) return;
+    spend(bytes_of(value->data));
     attribute.data = value->data;
     auto* graph = std::get_if<std::shared_ptr<Graph>>(&attribute.data);
     if (!graph) return;
-    *graph = std::make_shared<Graph>(counted_clone(**graph));
+    *graph = std::make_shared<Graph>((*graph)->clone());
     if (!given) insert_inputs(**graph, 0, new_edges(**graph, call.captures));
     insert_inputs(**graph, call.captures, new_edges(**graph, node.captures));
   }
 
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const Function*> functions_;
   FunctionRef<bool(const Node&)> is_taken_;
-  int64_t parts_ = 0;
+  uint64_t allowance_ = kMostInlinedParts * kBytesOfAPart;
 };
 
 }  // namespace

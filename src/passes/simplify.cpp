@@ -6,17 +6,12 @@
 #include "ops/infer.h"
 #include "ops/reference.h"
 #include "passes/editing.h"
+#include "passes/folding_budget.h"
 #include "passes/rules.h"
 
 namespace tercel {
 namespace {
 
-// How much larger than its inputs a folded result may be. An Expand that is left costs nothing.
-constexpr int64_t kMostGrowthOfExpand = int64_t{1} << 20;
-constexpr int64_t kMostGrowthOfNode = int64_t{16} << 20;
-constexpr int64_t kMostGrowthOfModel = int64_t{256} << 20;
-/// A constant that other nodes still read is not replaced but copied, this many times over at most.
-constexpr int64_t kMostCopiesOfModel = 4;
 /// Quantized weights of more elements stay quantized.
 constexpr int64_t kMostDequantized = 1024;
 /// Larger constants are never read to be compared.
@@ -168,20 +163,9 @@ bool inline_decided_if(Graph& graph, Node& node) {
   return true;
 }
 
-int64_t constant_bytes(const Graph& graph) {
-  int64_t bytes = 0;
-  for (const Edge& edge : graph.edges())
-    bytes += edge.constant ? static_cast<int64_t>(edge.constant->bytes()) : 0;
-  for (const Node& node : graph.nodes()) {
-    for (const Graph* subgraph : node.subgraphs()) bytes += constant_bytes(*subgraph);
-  }
-  return bytes;
-}
-
 class Simplifier {
  public:
-  explicit Simplifier(const Graph& graph)
-      : copy_allowance_(kMostGrowthOfModel + kMostCopiesOfModel * constant_bytes(graph)) {}
+  explicit Simplifier(const Graph& graph) : budget_(graph) {}
 
   void run(Graph& graph) {
     std::unordered_multimap<size_t, const Node*> seen;
@@ -233,42 +217,19 @@ class Simplifier {
   bool fold(Rewriter& rewriter, Node& node) {
     if (!std::all_of(node.inputs.begin(), node.inputs.end(),
                      [](const Edge* edge) { return !edge || constant_of(edge); }) ||
-        expands_quantized_weights(node))
+        expands_quantized_weights(node) || !budget_.spend(node))
       return false;
     std::vector<Value> inputs;
-    int64_t read = 0;
-    int64_t freed = 0;
-    int64_t made = 0;
-    for (const Edge* input : node.inputs) {
-      inputs.push_back(input ? Value(*input->constant) : Value());
-      const auto bytes = static_cast<int64_t>(input ? input->constant->bytes() : 0);
-      read += bytes;
-      if (input && input->only_user()) freed += bytes;
-    }
-    for (const Edge* output : node.outputs) {
-      if (!output) continue;
-      if (!output->type.is_tensor() || !output->type.shape) return false;
-      // A size that depends on the data, as in NonZero or Unique, is bounded by that of the data.
-      const auto shape = to_shape(*output->type.shape);
-      if (shape)
-        made = checked_add(made, element_count(*shape) * static_cast<int64_t>(size_of(output->type.dtype)));
-    }
-    const int64_t growth = made - read;
-    const int64_t copied = std::max<int64_t>(std::min(made, read) - freed, 0);
-    if (growth > std::min(node.is("Expand") ? kMostGrowthOfExpand : kMostGrowthOfNode, allowance_) ||
-        copied > copy_allowance_)
-      return false;
+    inputs.reserve(node.inputs.size());
+    for (const Edge* input : node.inputs) inputs.push_back(input ? Value(*input->constant) : Value());
     const std::vector<Value> results = evaluate(node, inputs);
-    allowance_ -= std::max<int64_t>(growth, 0);
-    copy_allowance_ -= copied;
     for (int i = 0; i < node.output_count(); ++i) {
       if (node.output(i)) rewriter.bypass(node.output(i), rewriter.constant(results[i].tensor()));
     }
     return true;
   }
 
-  int64_t allowance_ = kMostGrowthOfModel;
-  int64_t copy_allowance_;
+  FoldingBudget budget_;
 };
 
 }  // namespace

@@ -3,10 +3,10 @@
 #include <map>
 #include <unordered_map>
 
+#include "ops/work_estimate.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 #include "runtime/piece.h"
-#include "runtime/work_estimate.h"
 
 namespace tercel {
 namespace {

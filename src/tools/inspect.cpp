@@ -5,8 +5,8 @@
 #include "api/compiled_model.h"
 #include "api/value_type.h"
 #include "format/onnx_reader.h"
+#include "ops/work_estimate.h"
 #include "passes/passes.h"
-#include "runtime/work_estimate.h"
 #include "tools/as_written.h"
 
 namespace tercel {

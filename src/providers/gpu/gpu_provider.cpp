@@ -7,8 +7,8 @@
 #include <mutex>
 
 #include "core/os_files.h"
+#include "ops/work_estimate.h"
 #include "providers/gpu/lowering.h"
-#include "runtime/work_estimate.h"
 
 namespace tercel::gpu {
 namespace {

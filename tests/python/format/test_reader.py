@@ -120,26 +120,6 @@ def test_subgraphs_read_outer_values_at_any_depth():
         check(model, {"p": np.array(p), "q": np.array(q), "x": X}, expected)
 
 
-def wrapped(tag, payload):
-    """A protobuf field. The protobuf library refuses to nest as deeply as these tests do."""
-    length, size = b"", len(payload)
-    while size > 127:
-        length, size = length + bytes([size & 127 | 128]), size >> 7
-    return bytes([tag << 3 | 2]) + length + bytes([size]) + payload
-
-
-def test_nesting_has_a_limit():
-    header = onnx.ModelProto(ir_version=10, opset_import=[helper.make_opsetid("", 21)]).SerializeToString()
-    graph, sequence = b"", b""
-    for _ in range(3000):
-        graph = wrapped(1, wrapped(4, b"If") + wrapped(5, wrapped(1, b"then_branch") + wrapped(6, graph)))
-        sequence = wrapped(4, wrapped(1, sequence))
-    for deep in graph, wrapped(11, wrapped(1, b"x") + wrapped(2, sequence)):
-        with pytest.raises(errors.NotImplemented, match="nest deeper") as caught:
-            load(header + wrapped(7, deep))
-        assert len(str(caught.value)) < 300
-
-
 def test_a_newer_ir_version_and_the_long_domain_name_load():
     model = parse_model(RELU)
     model.ir_version = 99

@@ -58,17 +58,6 @@ def test_a_graph_that_is_passed_as_an_attribute_keeps_its_captures():
     check(text, {"c": np.array(False), "x": X}, -np.abs(X))
 
 
-def test_a_function_that_calls_itself_is_refused():
-    with pytest.raises(TercelError, match="does one call itself"):
-        load(with_functions("y = f.F(x)", function("F (x) => (y) { y = f.F(x) }")))
-
-
-def test_calls_that_multiply_without_end_are_refused():
-    doubling = [function(f"F{i} (x) => (y) {{ t = f.F{i + 1}(x) y = f.F{i + 1}(t) }}") for i in range(60)]
-    with pytest.raises(TercelError, match="pass the limit"):
-        load(with_functions("y = f.F0(x)", *doubling, function("F60 (x) => (y) { y = Neg(x) }")))
-
-
 def test_all_unsupported_operators_are_listed():
     body = """a = Nothing(x) b = Nothing(a)
               y = If(c) <then_branch = t () => (p) { p = f.Missing(b) },

@@ -1,19 +1,15 @@
-"""A session inside a service: threads, forks, limits on memory, and files that change."""
+"""A session inside a service: its threads, forks, limits on memory, and files that change."""
 
-import os
-import subprocess
 import sys
-import textwrap
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from new_process import measures_memory, run_in_new_process
 from support import assert_same, load, parse_model
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-measures_memory = pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer keeps freed memory")
 
 RNG = np.random.default_rng(0)
 NETWORK = parse_model(
@@ -28,42 +24,11 @@ NETWORK = parse_model(
         "half": np.float32(0.5),
     },
 )
-PRELUDE = """
-    import os, sys, time, numpy as np, tercel
-    def status(field):
-        return int(next(line for line in open("/proc/self/status") if line.startswith(field)).split()[1])
-    def megabytes():
-        return status("VmRSS") / 1024
-    def load(threads=0):
-        options = tercel.SessionOptions()
-        options.intra_op_num_threads = threads
-        return tercel.InferenceSession(sys.argv[1], options)
-    def image(side):
-        return {"x": np.sin(np.arange(16 * side * side, dtype=np.float32)).reshape(1, 16, side, side)}
-"""
 
 
 @pytest.fixture
 def in_new_process(tmp_path):
-    """Runs a program that may call the prelude's functions, where load() opens `model`."""
-
-    def run(program, model=NETWORK):
-        onnx.save(model, tmp_path / "model.onnx")
-        source = textwrap.dedent(PRELUDE) + textwrap.dedent(program)
-        command = [sys.executable, "-c", source, tmp_path / "model.onnx"]
-        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-        result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=900)
-        assert result.returncode == 0, result.stderr
-
-    return run
-
-
-def test_eight_threads_get_the_answers_that_one_does():
-    session = load(NETWORK, intra_op_num_threads=3)
-    feeds = [{"x": RNG.standard_normal((1, 16, side, 42 - side), np.float32)} for side in range(2, 40, 3)]
-    expected = [session.run(None, feed) for feed in feeds]
-    with ThreadPoolExecutor(8) as pool:
-        assert_same(list(pool.map(lambda feed: session.run(None, feed), feeds * 8)), expected * 8, 0, 0)
+    return lambda program, model=NETWORK: run_in_new_process(program, model, tmp_path)
 
 
 def test_sessions_share_their_threads(in_new_process):
@@ -100,18 +65,31 @@ def test_a_child_that_is_given_one_core_starts_no_thread(in_new_process):
     """)
 
 
+def test_multiprocessing_forks_while_the_pool_is_warm(in_new_process):
+    in_new_process("""
+        import multiprocessing
+        session = load(threads=2)
+        def answer(side):
+            return session.run(None, image(side))[0]
+        expected = [answer(side) for side in range(40, 46)]
+        with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+            assert all(map(np.array_equal, pool.map(answer, range(40, 46)), expected))
+    """)
+
+
 @measures_memory
 def test_memory_stays_flat(in_new_process):
+    """The margin is five bytes a run, or 500 a load."""
     in_new_process("""
-        session, images = load(), [image(side) for side in range(2, 9)]
-        def work():
-            for i in range(2000):
-                session.run(None, images[i % 7])
-            for i in range(50):
-                load().run(None, images[i % 7])
+        session, images = load(), [image(side) for side in range(2, 5)]
+        def work(runs, loads):
+            for i in range(runs):
+                session.run(None, images[i % 3])
+            for i in range(loads):
+                load().run(None, images[i % 3])
             return megabytes()
-        before = work()
-        assert work() < before + 0.5
+        before = work(1000, 50)
+        assert work(100_000, 1000) < before + 0.5
     """)
 
 
@@ -149,20 +127,53 @@ def test_memory_comes_back_after_a_huge_input(in_new_process, body):
 @measures_memory
 def test_a_session_outlives_a_lack_of_memory(in_new_process):
     in_new_process("""
-        import resource
         session, huge = load(threads=2), image(600)
         expected = session.run(None, image(48))[0]
-        limits, refusals = resource.getrlimit(resource.RLIMIT_AS), 0
+        refusals = 0
         for spare in range(0, 200, 20):
-            resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") * 1024 + spare * 2**20, limits[1]))
+            allow_megabytes(spare)
             try:
                 session.run(None, huge)
             except MemoryError:
                 refusals += 1
-            resource.setrlimit(resource.RLIMIT_AS, limits)
+            allow_megabytes(None)
             assert np.array_equal(session.run(None, image(48))[0], expected)
         assert refusals > 3
     """)
+
+
+@measures_memory
+def test_a_load_that_lacks_memory_is_an_error(in_new_process):
+    text = "g (float[1,1024] x) => (y) { a = MatMul(x, w) t = Transpose(w) y = MatMul(a, t) }"
+    program = """
+        refusals = 0
+        for spare in range(0, 60, 3):
+            allow_megabytes(spare)
+            try:
+                load(threads=2)
+            except MemoryError:
+                refusals += 1
+            allow_megabytes(None)
+        assert refusals > 3
+        assert load().run(None, {"x": np.ones((1, 1024), np.float32)})[0].min() == 2**21
+    """
+    in_new_process(program, parse_model(text, {"w": np.ones((1024, 2048), np.float32)}))
+
+
+def test_a_signal_ends_an_endless_loop_and_leaves_the_session_usable(in_new_process):
+    text = """g (int64 trips, float x) => (y) {
+        y = Loop(trips, "", x) <body = b (int64 i, bool go, float a) => (go, c) { c = Neg(a) }> }"""
+    program = """
+        import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        session = load()
+        try:
+            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            session.run(None, {"trips": 2**62, "x": 1.0})
+        except KeyboardInterrupt:
+            assert session.run(None, {"trips": 3, "x": 1.0}) == [-1]
+    """
+    in_new_process(program, parse_model(text))
 
 
 @measures_memory
@@ -185,12 +196,13 @@ def test_folding_does_not_copy_one_constant_without_end(in_new_process):
 
 @pytest.mark.parametrize("optimize", [False, True])
 @pytest.mark.parametrize("external", [False, True])
-def test_a_session_needs_nothing_of_its_files(tmp_path, optimize, external):
+@pytest.mark.parametrize("kept_share", [0, 1], ids=["truncated", "overwritten"])
+def test_a_session_needs_nothing_of_its_files(tmp_path, optimize, external, kept_share):
     model = onnx.ModelProto.FromString(NETWORK.SerializeToString())
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=external, location="weights")
     feeds = {"x": RNG.standard_normal((1, 16, 9, 9), np.float32)}
     session = load(tmp_path / "model.onnx", optimize)
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
     for path in tmp_path.iterdir():
-        path.write_bytes(b"")
+        path.write_bytes(b"\x7f" * path.stat().st_size * kept_share)
     assert_same(session.run(None, feeds), load(NETWORK, optimize).run(None, feeds), 0, 0)

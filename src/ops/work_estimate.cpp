@@ -1,4 +1,4 @@
-#include "runtime/work_estimate.h"
+#include "ops/work_estimate.h"
 
 #include "ops/table.h"
 
