@@ -6,18 +6,19 @@ if(NOT TERCEL_SANITIZE)
   return()
 endif()
 
-set(common -O1 -gline-tables-only -fno-omit-frame-pointer -fsanitize-address-outline-instrumentation)
+set(common -O1 -gline-tables-only -fno-omit-frame-pointer -fsanitize-address-outline-instrumentation
+  -Wno-unused-command-line-argument)
+string(REGEX MATCH "address|thread" memory_sanitizer ${TERCEL_SANITIZE})
 get_property(layers GLOBAL PROPERTY TERCEL_LAYERS)
 foreach(layer ${layers})
   if(NOT layer MATCHES "^tercel_kernels_(.*)")
-    target_compile_options(${layer} PRIVATE ${common} -fsanitize=${TERCEL_SANITIZE} -Wno-unused-command-line-argument
+    target_compile_options(${layer} PRIVATE ${common} -fsanitize=${TERCEL_SANITIZE}
       # Addresses outside a tensor are formed on purpose. The other checks cost more to compile than they find.
       -fno-sanitize=pointer-overflow,object-size,vptr,function,null,alignment,nonnull-attribute)
     target_compile_definitions(${layer} PRIVATE _GLIBCXX_ASSERTIONS)
     target_precompile_headers(${layer} PRIVATE <algorithm> <array> <cmath> <functional> <map> <memory> <numeric>
       <optional> <span> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
-  elseif(CMAKE_MATCH_1 IN_LIST TERCEL_SANITIZE_KERNELS AND TERCEL_SANITIZE MATCHES "address")
-    target_compile_options(${layer} PRIVATE ${common} -fsanitize=address)
+  elseif(CMAKE_MATCH_1 IN_LIST TERCEL_SANITIZE_KERNELS AND memory_sanitizer)
+    target_compile_options(${layer} PRIVATE ${common} -fsanitize=${memory_sanitizer})
   endif()
 endforeach()
-target_compile_options(tercel_ops PRIVATE -O0)  # Its many instantiations would double the time of the build.

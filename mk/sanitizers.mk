@@ -1,7 +1,9 @@
 # The suites under Clang's sanitizers, and the fuzzers. See SECURITY.md.
 
 # Those that need neither the command nor another program linked to the library.
-SANITIZED_SUITES ?= $(addprefix tests/python/,test_backend.py api cpu format/test_reader.py ml ops passes random_graphs runtime)
+ASAN_SUITES ?= test_backend.py api cpu format/test_reader.py format/test_external_data.py ml ops passes random_graphs runtime
+# Those that run on several threads.
+TSAN_SUITES ?= runtime/test_threads.py api/test_session.py cpu ml/test_predictors.py ops
 FUZZ_SECONDS ?= 300
 
 .PHONY: test-sanitizers test-asan test-tsan fuzz fuzz-parsers fuzz-models
@@ -13,27 +15,30 @@ build-%san/build.ninja: | packages .venv/.dev-installed
 	cmake --preset $*san
 
 test-asan fuzz-parsers fuzz-models: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
+test-asan: export ASAN_OPTIONS := allocator_may_return_null=1
+test-asan: SUITES = $(ASAN_SUITES)
+test-tsan: export TSAN_OPTIONS := allocator_may_return_null=1:halt_on_error=1
+test-tsan: export TERCEL_ISA := baseline
+test-tsan: SUITES = $(TSAN_SUITES)
 
 # Python is not instrumented, so the sanitizer's runtime is loaded ahead of it, with the C++ library that it hooks.
-test-asan: build-asan/build.ninja
-	cmake --build build-asan --target tercel_python tercel_tests
-	ASAN_OPTIONS=allocator_may_return_null=1 build-asan/bin/tercel_tests --gtest_brief=1
-	ASAN_OPTIONS=allocator_may_return_null=1:detect_leaks=0 PYTHONPATH=$(CURDIR)/build-asan/python \
-		LD_PRELOAD="$$(clang++-22 -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
-		$(PYTHON) -m pytest --capture=sys --ignore tests/python/api/test_switch.py $(SANITIZED_SUITES)
-
-test-tsan: build-tsan/build.ninja
-	cmake --build build-tsan --target tercel_tests
-	TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1 build-tsan/bin/tercel_tests --gtest_brief=1
+# Neither are the kernels of the other instruction sets, whose tests are left out.
+test-asan test-tsan: test-%: build-%/build.ninja
+	cmake --build build-$* --target tercel_python tercel_tests
+	build-$*/bin/tercel_tests --gtest_brief=1
+	LSAN_OPTIONS=detect_leaks=0 OPENBLAS_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/build-$*/python \
+		LD_PRELOAD="$$(clang++-22 -print-file-name=libclang_rt.$*-$$(uname -m).so) libstdc++.so.6" \
+		$(PYTHON) -m pytest --capture=sys -k "not instruction_set and not test_switch" $(addprefix tests/python/,$(SUITES))
 
 fuzz: fuzz-parsers fuzz-models
 
-build-asan/fuzz/seeds: | build build-asan/build.ninja
-	PYTHONPATH=tests/python:$$PYTHONPATH $(PYTHON) tests/fuzz/seeds.py $@
+build-asan/fuzz/seeds: | build/build.ninja build-asan/build.ninja
+	cmake --build build --target tercel_python
+	$(PYTHON) tests/fuzz/seeds.py $@
 
 # What a fuzzer learns, and any input that crashes it, stay in build-asan/fuzz. The sanitizer limits the memory,
 # since the thread that libFuzzer would start for that is reported as a leak.
 fuzz-parsers fuzz-models: fuzz-%: build-asan/fuzz/seeds
 	cmake --build build-asan --target tercel_fuzz_$*
-	cd build-asan/fuzz && mkdir -p $* && \
-		../bin/tercel_fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=120 -rss_limit_mb=0 $* seeds/$*
+	cd build-asan/fuzz && mkdir -p $* && ../bin/tercel_fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=16384 \
+		-timeout=120 -rss_limit_mb=0 -entropic_scale_per_exec_time=1 -print_final_stats=1 $* seeds/$*
