@@ -3,6 +3,8 @@
 
 #include "format/npy.h"
 #include "format/onnx_reader.h"
+#include "memory_cap.h"
+#include "ops/image/decode.h"
 #include "tercel/tensor_file.h"
 
 namespace tercel {
@@ -29,6 +31,7 @@ std::string as_file(std::span<const std::byte> bytes, std::string_view ending) {
 void read_all(std::span<const std::byte> bytes) {
   attempt([&] { read_model(os::Bytes{bytes}); });
   attempt([&] { decode_npy({bytes}); });
+  attempt([&] { decode_image({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()}); });
   if (!bytes.empty() && bytes[0] == std::byte{'P'})
     return attempt([&] { read_values(as_file(bytes, "npz")); });
   const std::string path = as_file(bytes, "pb");
@@ -41,6 +44,7 @@ void read_all(std::span<const std::byte> bytes) {
 }  // namespace tercel
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const tercel::MemoryCap cap;
   tercel::read_all(std::as_bytes(std::span(data, size)));
   return 0;
 }
