@@ -27,7 +27,7 @@ bench-accuracy: build $(BENCH_PACKAGES)
 bench-pictures: build $(BENCH_PACKAGES)
 	$(PYTHON) -m bench.pictures $(BENCH)
 
-# Times loading at 10,000 and 100,000 nodes.
+# The time and memory of a load, by nodes, trees and weights. Needs 5 GB of memory and of temporary files.
 .PHONY: bench-scaling
 bench-scaling: build .venv/.dev-installed
-	$(PYTHON) -m bench.scaling
+	$(PYTHON) -m bench.scaling $(BENCH)
