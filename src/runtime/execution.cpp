@@ -67,8 +67,14 @@ void point(Tensor& tensor, void* data) {
 }
 
 StepProfile profile_of(const Step& step, int64_t start, int64_t end) {
-  StepProfile profile{std::string(step.label), step.node->name, step.node->origins, {}, start, end - start,
-                      step.operations,         step.bytes};
+  StepProfile profile{std::string(step.label.empty() ? step.node->op_type : step.label),
+                      step.node->name,
+                      step.node->origins,
+                      {},
+                      start,
+                      end - start,
+                      step.operations,
+                      step.bytes};
   if (!step.stagings.empty())
     profile.kernel = step.work ? profile.kernel + " after a copy" : "Copy for " + profile.kernel;
   if (profile.origins.empty()) profile.origins = {step.node->name};

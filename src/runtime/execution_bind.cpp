@@ -172,7 +172,7 @@ void Execution::evaluate_now(Step& step) {
 void Execution::bind_lazily(Step& step) {
   if (has_same_inputs(step) && !step.reads_values) return;
   for (Slot* slot : step.inputs) {
-    if (slot && slot->memory == Slot::Memory::Dynamic) slot->type = Type::of(slot->value);
+    if (slot && slot->memory == Slot::Memory::Dynamic) slot->typed = false;
   }
   bind(step, false);
   for (Slot* slot : step.outputs) needs_plan_ |= slot && slot->lease.is_wasteful();
@@ -181,7 +181,8 @@ void Execution::bind_lazily(Step& step) {
 void Execution::plan_arena() {
   std::vector<Lease*> leases;
   const auto add = [&](Slot& slot) {
-    const bool in_arena = slot.result < 0 && slot.type.dtype != DType::String;
+    const bool in_arena =
+        slot.result < 0 && !(slot.value.is_tensor() && slot.tensor().dtype() == DType::String);
     if (in_arena) {
       leases.push_back(&slot.lease);
     } else {

@@ -65,14 +65,6 @@ bool join(Slot& slot, int step, DType dtype, const Shape& shape, const Shape& or
 
 }  // namespace
 
-void Slot::lay_out(Tensor layout) {
-  type.kind = Type::Kind::Tensor;
-  type.dtype = layout.dtype();
-  if (!type.shape) type.shape.emplace();
-  type.shape->assign(layout.shape().begin(), layout.shape().end());
-  value = std::move(layout);
-}
-
 Shape strides_in_order(const Shape& shape, const Shape& order) {
   if (order.empty()) return dense_strides(shape);
   Shape strides(shape.size());
@@ -103,7 +95,7 @@ BindContext::BindContext(Step& step, bool early) : node(*step.node), step_(step)
   step.stagings.clear();
   step.temporary_count = 0;
   for (const auto& temporary : step.temporaries) temporary->lease.bytes = 0;
-  describe(node.op_type);
+  describe({});
 }
 
 InferContext BindContext::infer() const {
@@ -112,7 +104,11 @@ InferContext BindContext::infer() const {
   return context;
 }
 
-const Type& BindContext::type(int index) const { return step_.inputs[index]->type; }
+const Type& BindContext::type(int index) const {
+  Slot& slot = *step_.inputs[index];
+  if (!std::exchange(slot.typed, true)) slot.type = Type::of(slot.value);
+  return slot.type;
+}
 
 const Tensor* BindContext::constant(int index) const {
   const Slot& slot = *step_.inputs[index];

@@ -32,8 +32,6 @@ struct Slot {
   int64_t join_length = 0;
 
   // Set by binding.
-  Value value;
-  Type type;
   Memory memory = Memory::Outside;
   /// Its layout is known before the run starts.
   bool described = false;
@@ -43,6 +41,8 @@ struct Slot {
   bool changed = false;
   /// It was laid out ahead of its own step, for the producer of one of its slices.
   bool reserved = false;
+  /// `type` is that of the value.
+  bool typed = false;
   Slot* source = nullptr;
   int64_t offset = 0;
   Lease lease;
@@ -50,6 +50,9 @@ struct Slot {
   int result = -1;
   /// See BindContext::allow_sharing().
   const Slot* may_share = nullptr;
+  Value value;
+  /// Made when a shape rule asks for it.
+  Type type;
 
   // Set while running.
   /// Leased memory that is not in the arena.
@@ -58,7 +61,10 @@ struct Slot {
   Tensor& tensor() { return value.tensor(); }
   /// The slot whose memory this one is in.
   Slot& home() { return memory == Memory::Window ? source->home() : *this; }
-  void lay_out(Tensor layout);
+  void lay_out(Tensor layout) {
+    value = std::move(layout);
+    typed = false;
+  }
   /// Keeps the memory that it is in until step `last`.
   void keep_until(int last) { home().lease.last = std::max(home().lease.last, last); }
 };
@@ -92,6 +98,7 @@ struct Step {
   /// The first `temporary_count` are in use; the rest keep their leases for a later binding.
   std::vector<std::unique_ptr<Slot>> temporaries;
   size_t temporary_count = 0;
+  /// Empty for the node's operator.
   std::string_view label;
   double operations = 0;
   double bytes = 0;

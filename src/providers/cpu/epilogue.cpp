@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "ops/math/activation.h"
 #include "providers/cpu/isa.h"
 #include "providers/cpu/kernels/elementwise.h"
 
@@ -42,22 +43,18 @@ Edge* operand_of(const Node& node, const Node* user, std::string_view op_type) {
 
 std::optional<Activation> activation_of(const Node& node) {
   if (!is_float32(node.input(0))) return std::nullopt;
-  const Attributes& attributes = node.attributes;
   if (node.is("Relu")) return Activation{Kind::Clamp, 0, INFINITY};
   if (node.is("Clip")) return clamp_of(node);
-  if (node.is("LeakyRelu")) return Activation{Kind::Leaky, attributes.number("alpha", 0.01F)};
   if (node.is("Sigmoid")) return Activation{Kind::Sigmoid};
   if (node.is("Tanh")) return Activation{Kind::Tanh};
   if (node.is("HardSwish")) return Activation{Kind::HardSwish, 1.0F / 6, 0.5F};
-  if (node.is("HardSigmoid"))
-    return Activation{Kind::HardSigmoid, attributes.number("alpha", 0.2F), attributes.number("beta", 0.5F)};
-  if (node.is("Gelu"))
-    return Activation{attributes.choice("approximate", {"none", "tanh"}) == 0 ? Kind::Gelu : Kind::GeluTanh};
-  if (node.is("Swish")) {
-    const float alpha = attributes.number("alpha", 1.0F);
-    return Activation{alpha == 1 ? Kind::Silu : Kind::Swish, alpha};
-  }
-  return std::nullopt;
+  if (!node.is("LeakyRelu") && !node.is("HardSigmoid") && !node.is("Gelu") && !node.is("Swish"))
+    return std::nullopt;
+  const auto [alpha, beta] = coefficients_of(node);
+  if (node.is("LeakyRelu")) return Activation{Kind::Leaky, alpha};
+  if (node.is("HardSigmoid")) return Activation{Kind::HardSigmoid, alpha, beta};
+  if (node.is("Gelu")) return Activation{alpha == 0 ? Kind::Gelu : Kind::GeluTanh};
+  return Activation{alpha == 1 ? Kind::Silu : Kind::Swish, alpha};
 }
 
 void finish_in_place(const Finish& finish, int64_t first_row, int64_t rows, int64_t columns) {

@@ -110,7 +110,6 @@ class Pool final : public Kernel {
     const DType dtype = given.dtype();
     const Tensor& output =
         is_global ? context.output(0, dtype, shape) : context.pitched_output(0, dtype, shape, order);
-    if (is_global && averages_ && given.dtype() == DType::Float32) return bind_spatial_mean(context, output);
     Pooling pooling = {channels_last_input(context),
                        output,
                        window.size() == 2 ? window[0] : WindowAxis{},
@@ -130,22 +129,29 @@ class Pool final : public Kernel {
   ReferenceKernel reference_;
 };
 
-/// A global average of bytes that stand for floats. The operator's own rule would refuse them.
-class ByteMean final : public Kernel {
+/// A global average, of floats or of bytes that stand for floats. The operator's own rule would refuse those.
+class SpatialMean final : public Kernel {
  public:
-  explicit ByteMean(Coding coding) : coding_(coding) {}
+  SpatialMean(const Node& node, Coding coding)
+      : keeps_axes_(!node.is("ReduceMean") || node.attributes.flag("keepdims", true)),
+        coding_(coding),
+        reference_(reference_kernel(node)) {}
 
   Work bind(BindContext& context) const override {
     const Tensor& input = context.input(0);
+    if (input.dtype() == DType::Float32 && (input.rank() < 3 || input.size() == 0 || input.stride(1) != 1))
+      return bind_reference(context, context.infer(), reference_);
     Shape shape = {input.dim(0), input.dim(1)};
-    if (context.node.attributes.flag("keepdims", true)) shape.resize(input.rank(), 1);
+    if (keeps_axes_) shape.resize(input.rank(), 1);
     const Tensor& output = context.output(0, DType::Float32, shape);
     if (input.size() == 0) return [&output] { copy(Tensor::scalar(NAN), output); };
     return bind_spatial_mean(context, output, coding_);
   }
 
  private:
+  bool keeps_axes_;
   Coding coding_;
+  ReferenceKernel reference_;
 };
 
 bool is_spatial_mean(const Node& node) {
@@ -165,13 +171,13 @@ bool lower_pool(const Lowering& /*lowering*/, Node& node) {
   if ((!is_float32(node.input(0)) && !takes_bytes) || node.output(1)) return false;
   const bool averages = node.is("AveragePool") || node.is("GlobalAveragePool") || is_spatial_mean(node);
   if (!averages && !node.is("MaxPool") && !node.is("GlobalMaxPool")) return false;
-  const bool is_global = averages && !node.is("AveragePool") && node.input(0)->type.rank() >= 3;
-  if (const Node* dequantizer = is_global ? dequantizer_of(node.input(0)) : nullptr) {
-    Graph::set_input(node, 0, dequantizer->input(0));
-    attach_kernel(node, std::make_shared<ByteMean>(*coding_of(dequantizer)));
-  } else {
+  if (!averages || node.is("AveragePool")) {
     attach_kernel(node, std::make_shared<Pool>(node, averages));
+    return true;
   }
+  const Node* dequantizer = node.input(0)->type.rank() >= 3 ? dequantizer_of(node.input(0)) : nullptr;
+  attach_kernel(node, std::make_shared<SpatialMean>(node, dequantizer ? *coding_of(dequantizer) : Coding{}));
+  if (dequantizer) Graph::set_input(node, 0, dequantizer->input(0));
   return true;
 }
 

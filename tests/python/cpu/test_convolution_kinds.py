@@ -5,6 +5,10 @@ import math
 import numpy as np
 import pytest
 from harness import Net, floats, pick, sizes
+from onnx import helper
+from support import assert_same, load, make_model, run
+
+from tercel.errors import InvalidArgument
 
 
 def convolve(net, x, weights, op="Conv", layout=None, **attributes):
@@ -190,3 +194,20 @@ def test_winograd_along_one_of_several_axes(size, kernel, strides, dilations, is
     pads = [d * (k - 1) // 2 for d, k in zip(dilations, kernel, strict=True)] * 2
     y = convolve(net, x, weights, strides=strides, dilations=dilations, pads=pads)
     net.check(y, kernel="winograd", atol=3e-5)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_an_input_that_does_not_fit_is_refused_after_one_that_does(layers):
+    rng = np.random.default_rng(0)
+    nodes = [helper.make_node("Conv", [f"x{i}", "w"], [f"x{i + 1}"]) for i in range(layers)]
+    model = make_model(nodes, {"x0": (np.float32, None)}, [f"x{layers}"], {"w": floats(rng, 8, 8, 3, 3)})
+    session = load(model)
+    for shape, message in [
+        ((1, 7, 9, 9), "expects 8 input channels"),
+        ((1, 8, 9), "expected rank 4"),
+        ((1, 8, 9, 1), "does not fit spatial axis 1"),
+    ]:
+        feeds = {"x0": floats(rng, 2, 8, 9, 7)}
+        assert_same(session.run(None, feeds), run(model, feeds, optimize=False), atol=1e-4)
+        with pytest.raises(InvalidArgument, match=message):
+            session.run(None, {"x0": floats(rng, *shape)})

@@ -1,7 +1,6 @@
 #include "providers/cpu/conv/chain.h"
 
 #include <cstring>
-#include <deque>
 
 #include "core/parallel.h"
 #include "providers/cpu/product.h"
@@ -15,32 +14,41 @@ constexpr int64_t kMostWeights = 80'000;
 
 constexpr int64_t kMostSharedChannels = 1000;
 
-struct Stage {
-  std::shared_ptr<const ChainableConv> conv;
-  Attributes attributes;
-  Shape weights;
-};
+using Stage = std::shared_ptr<const ChainableConv>;
 
-/// A chain on actual shapes.
+/// A chain on actual shapes. It stays where it is made, as its parts point at its layouts.
 class Bands {
  public:
-  /// `layouts` has the output of each stage but the last.
-  Bands(const std::vector<Stage>& stages, const Tensor& input,
-        std::shared_ptr<const std::deque<Tensor>> layouts, const std::vector<Window>& windows)
-      : input_(input), layouts_(std::move(layouts)), width_(windows.back()[1].output) {
-    for (size_t i = 0; i < stages.size(); ++i) {
-      const Tensor& source = i == 0 ? input : (*layouts_)[i - 1];
-      parts_.push_back({stages[i].conv->bind_lines(source, windows[i]), windows[i][0],
-                        stages[i].conv->epilogue.activation});
-      work_ += static_cast<double>(element_count(stages[i].weights)) *
-               static_cast<double>(windows[i][0].output * windows[i][1].output);
+  Bands(const std::vector<Stage>& stages, const Tensor& input)
+      : input_(input), shape_(input.shape()), last_(stages.size() - 1) {
+    Window windows[kMostStages];
+    for (size_t i = 0; i <= last_; ++i) {
+      const ConvGeometry& geometry = stages[i]->geometry;
+      if (i > 0) {
+        // Pixels start on cache lines, where that does not waste too much.
+        Shape padded = shape_;
+        if (shape_[1] > kLineFloats) padded[1] = round_up(shape_[1], kLineFloats);
+        layouts_[i - 1] = {DType::Float32, shape_, nullptr, nullptr,
+                           strides_in_order(padded, channels_last(4))};
+      }
+      windows[i] = geometry.window_for(shape_);
+      shape_ = geometry.output_for(shape_, windows[i]);
+      work_ += static_cast<double>(element_count(shape_, 1, 4)) * static_cast<double>(geometry.depth);
+    }
+    if (element_count(shape_) == 0) return;
+    for (size_t i = 0; i <= last_; ++i) {
+      parts_[i] = {stages[i]->bind_lines(i == 0 ? input : layouts_[i - 1], windows[i]), windows[i][0],
+                   stages[i]->epilogue.activation};
     }
     // As many lines as keep the buffers in the second-level cache, in steps that leave whole tiles.
     constexpr int64_t kBufferFloats = 64 << 10;
-    band_ = 1;
     while (band_ < lines() && lay_out_buffers(band_ + 1) <= kBufferFloats) ++band_;
     buffer_floats_ = lay_out_buffers(band_);
   }
+
+  /// Of the output.
+  const Shape& shape() const { return shape_; }
+  double operations() const { return 2 * work_ * static_cast<double>(shape_[0]); }
 
   void run(const Finish& finish) const {
     // Each share works out again the lines that it has in common with the one before, so they are few and
@@ -74,36 +82,35 @@ class Bands {
   };
   using Range = WindowAxis::Range;
 
-  int64_t lines() const { return parts_.back().down.output; }
+  int64_t lines() const { return shape_[2]; }
 
   int64_t lay_out_buffers(int64_t band) {
     int64_t floats = 0;
-    for (size_t i = parts_.size() - 1; i > 0; --i) {
+    for (size_t i = last_; i > 0; --i) {
       const WindowAxis& down = parts_[i].down;
       band = std::min((band - 1) * down.stride + down.extent(), down.input);
       parts_[i - 1].offset = floats;
-      floats += round_up(band * (*layouts_)[i - 1].stride(2), kAlignment);
+      floats += round_up(band * layouts_[i - 1].stride(2), kAlignment);
     }
     return floats;
   }
 
   void run_lines(int64_t image, int64_t begin, int64_t end, const Finish& finish) const {
     auto* buffers = static_cast<float*>(thread_scratch(buffer_floats_ * sizeof(float), kCallerScratch));
-    const size_t last = parts_.size() - 1;
     const int64_t bands = ceil_div(end - begin, band_);
     Range held[kMostStages] = {};
     for (int64_t band = 0; band < bands; ++band) {
       Range wanted[kMostStages];
-      wanted[last] = {begin + (end - begin) * band / bands, begin + (end - begin) * (band + 1) / bands};
-      for (size_t i = last; i > 0; --i) {
+      wanted[last_] = {begin + (end - begin) * band / bands, begin + (end - begin) * (band + 1) / bands};
+      for (size_t i = last_; i > 0; --i) {
         const WindowAxis& down = parts_[i].down;
         const int64_t top = std::clamp<int64_t>(down.source(wanted[i].begin, 0), 0, down.input);
         wanted[i - 1] = {
             top, std::clamp<int64_t>(down.source(wanted[i].end - 1, down.kernel - 1) + 1, top, down.input)};
       }
       const float* source = input_.data<float>() + image * input_.stride(0);
-      for (size_t i = 0; i < last; ++i) {
-        const Tensor& layout = (*layouts_)[i];
+      for (size_t i = 0; i < last_; ++i) {
+        const Tensor& layout = layouts_[i];
         const int64_t stride = layout.stride(2);
         float* buffer = buffers + parts_[i].offset;
         // The lines that the last band made and this one needs move to the front.
@@ -119,55 +126,38 @@ class Bands {
         held[i] = wanted[i];
         source = origin;
       }
-      parts_[last].convolve(source, wanted[last].begin, wanted[last].end, finish, image * lines() * width_);
+      parts_[last_].convolve(source, wanted[last_].begin, wanted[last_].end, finish,
+                             image * lines() * shape_[3]);
     }
   }
 
   const Tensor& input_;
-  std::shared_ptr<const std::deque<Tensor>> layouts_;
-  std::vector<Part> parts_;
-  int64_t width_;
+  Shape shape_;
+  size_t last_;
+  /// The output of each stage but the last.
+  Tensor layouts_[kMostStages - 1];
+  Part parts_[kMostStages];
   /// Multiply-adds for each image.
   double work_ = 0;
-  int64_t band_, buffer_floats_;
+  int64_t band_ = 1;
+  int64_t buffer_floats_ = 0;
 };
 
 class Chain final : public Kernel {
  public:
   Chain(std::vector<Stage> stages, const Epilogue& epilogue)
       : stages_(std::move(stages)), epilogue_(epilogue) {
-    for (const Stage& stage : stages_)
-      label_ += label_.empty() ? stage.conv->label : "," + stage.conv->label.substr(4);
+    for (const Stage& stage : stages_) label_ += label_.empty() ? stage->label : "," + stage->label.substr(4);
   }
 
   Work bind(BindContext& context) const override {
-    context.infer();
-    const Shape order = channels_last(4);
-    Shape shape = context.input(0).shape();
-    std::vector<Window> windows;
-    auto layouts = std::make_shared<std::deque<Tensor>>();
-    double operations = 0;
-    for (const Stage& stage : stages_) {
-      if (!windows.empty()) {
-        const int64_t channels = stage.weights[1] * stage.attributes.integer("group", 1);
-        TERCEL_CHECK(shape[1] == channels, "a later Conv expects {} input channels, but is given {}",
-                     channels, shape[1]);
-        // Pixels start on cache lines, where that does not waste too much.
-        Shape padded = shape;
-        if (shape[1] > 16) padded[1] = round_up(shape[1], 16);
-        layouts->emplace_back(DType::Float32, shape, nullptr, nullptr, strides_in_order(padded, order));
-      }
-      windows.push_back(conv_window(stage.attributes, shape, stage.weights));
-      shape = {shape[0], stage.weights[0], windows.back()[0].output, windows.back()[1].output};
-      operations += 2.0 * static_cast<double>(shape[0] * shape[2] * shape[3]) *
-                    static_cast<double>(element_count(stage.weights));
-    }
-    const BoundEpilogue epilogue = epilogue_.bind(context, shape, order, false);
-    if (element_count(shape) == 0) return {};
-    context.describe(label_, operations);
-    return [epilogue,
-            bands = Bands(stages_, stages_[0].conv->readable_input(context), std::move(layouts), windows)] {
-      epilogue.run([&](const Finish& finish) { bands.run(finish); });
+    stages_[0]->geometry.check_input(context);
+    auto bands = std::make_shared<const Bands>(stages_, stages_[0]->readable_input(context));
+    const BoundEpilogue epilogue = epilogue_.bind(context, bands->shape(), channels_last(4), false);
+    if (element_count(bands->shape()) == 0) return {};
+    context.describe(label_, bands->operations());
+    return [epilogue, bands = std::move(bands)] {
+      epilogue.run([&](const Finish& finish) { bands->run(finish); });
     };
   }
 
@@ -189,24 +179,19 @@ struct Link {
   static std::optional<Link> of(Node* node) {
     auto conv =
         node && node->is("Conv") ? std::dynamic_pointer_cast<const ChainableConv>(kernel_of(*node)) : nullptr;
-    if (!conv || !conv->can_chain() || node->input(1)->type.rank() != 4) return std::nullopt;
-    const Shape weights = *to_shape(*node->input(1)->type.shape);
-    const int64_t groups = node->attributes.integer("group", 1);
-    const bool is_depthwise = weights[1] == 1 && weights[0] == groups;
-    const WindowAttributes window(node->attributes, 2);
+    if (!conv || !conv->can_chain() || conv->geometry.weights.size() != 4) return std::nullopt;
+    const Shape& weights = conv->geometry.weights;
+    const WindowAttributes& window = conv->geometry.window;
+    const bool is_depthwise = weights[1] == 1 && weights[0] == conv->geometry.channels;
     // Padding beyond the kernel would leave bands with no input.
     const bool is_compact = window.dilations == Shape{1, 1} && window.strides[0] <= weights[2] &&
                             std::max(window.pads[0], window.pads[2]) < weights[2];
     // The weights are read once for each band.
     if (!is_compact || element_count(weights) > kMostWeights) return std::nullopt;
-    return Link{node,
-                {std::move(conv), node->attributes, weights},
-                is_depthwise,
-                weights[2] == 1 && weights[3] == 1,
-                weights[2] - window.strides[0]};
+    return Link{node, conv, is_depthwise, weights[2] == 1 && weights[3] == 1, weights[2] - window.strides[0]};
   }
 
-  bool has_operands() const { return stage.conv->epilogue.before >= 0 || stage.conv->epilogue.after >= 0; }
+  bool has_operands() const { return stage->epilogue.before >= 0 || stage->epilogue.after >= 0; }
 };
 
 }  // namespace
@@ -220,8 +205,9 @@ bool lower_conv_chain(const Lowering& lowering, Node& node) {
     if (!links.empty() && (link->node->input(0) != links.back().node->output() ||
                            (link->is_pointwise ? !links.back().is_depthwise : links.size() > 1)))
       break;
+    if (!links.empty() && link->stage->geometry.channels != links.back().stage->geometry.weights[0]) break;
     // Wide layers have small maps, of which those lines are too large a share.
-    if (!links.empty() && link->stage.weights[0] * link->shared_lines > kMostSharedChannels) break;
+    if (!links.empty() && link->stage->geometry.weights[0] * link->shared_lines > kMostSharedChannels) break;
     links.push_back(*link);
     if (link->has_operands()) break;
     link = Link::of(link->node->output()->only_user());
@@ -229,7 +215,7 @@ bool lower_conv_chain(const Lowering& lowering, Node& node) {
   if (links.size() < 2) return false;
 
   std::vector<Stage> stages;
-  Epilogue epilogue = links.back().stage.conv->epilogue;
+  Epilogue epilogue = links.back().stage->epilogue;
   for (Link& link : links) stages.push_back(std::move(link.stage));
   for (int* operand : {&epilogue.before, &epilogue.after}) {
     if (*operand >= 0) *operand = Lowering::add_input(node, links.back().node->inputs[*operand], 3);

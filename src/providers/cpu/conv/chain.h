@@ -8,7 +8,8 @@ namespace tercel::cpu {
 
 class ChainableConv : public Kernel {
  public:
-  ChainableConv(const Epilogue& epilogue, std::string label) : epilogue(epilogue), label(std::move(label)) {}
+  ChainableConv(const ConvLayer& layer, std::string label)
+      : geometry(layer.geometry()), epilogue(layer.epilogue), label(std::move(label)) {}
 
   /// Computes the output lines [begin, end) of one image, on this thread. `image` points at input line 0,
   /// though only the lines in reach need be there. Output line y starts at row `first_row + y * width`.
@@ -20,6 +21,7 @@ class ChainableConv : public Kernel {
   /// Input 0 in a layout that the layer can read.
   virtual const Tensor& readable_input(BindContext& context) const { return channels_last_input(context); }
 
+  ConvGeometry geometry;
   Epilogue epilogue;
   std::string label;
 };

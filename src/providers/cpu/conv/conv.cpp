@@ -77,14 +77,36 @@ std::string describe_window(const Shape& weights, const WindowAttributes& window
   return join(std::span(weights).subspan(2), "x") + (stride > 1 ? format("/{}", stride) : "");
 }
 
-BoundConv::BoundConv(BindContext& context, const Epilogue& steps, std::string_view label, bool in_place)
-    : shape(output_shape(context.infer())),
-      window(conv_window(context.node.attributes, context.input(0).shape(), context.input(1).shape())),
-      order(channels_last(static_cast<int>(shape.size()))),
-      epilogue(steps.bind(context, shape, order, in_place)) {
-  const Tensor& weights = context.input(1);
-  const int64_t pixels = element_count(shape) / weights.dim(0);
-  context.describe(label, 2.0 * static_cast<double>(pixels) * static_cast<double>(weights.size()));
+ConvGeometry::ConvGeometry(const Attributes& attributes, const Shape& weights)
+    : weights(weights),
+      channels(checked_mul(weights[1], attributes.integer("group", 1))),
+      depth(element_count(std::span(weights).subspan(1))),
+      window(attributes, static_cast<int>(weights.size()) - 2) {}
+
+void ConvGeometry::check_input(const BindContext& context) const {
+  const Tensor& input = context.input(0);
+  if (input.rank() != std::ssize(weights) || input.dim(1) != channels) context.infer();
+}
+
+Window ConvGeometry::window_for(const Shape& input) const {
+  return sliding_window(window, std::span(input).subspan(2), std::span(weights).subspan(2));
+}
+
+Shape ConvGeometry::output_for(const Shape& input, const Window& axes) const {
+  Shape shape = {input[0], weights[0]};
+  for (const WindowAxis& axis : axes) shape.push_back(axis.output);
+  return shape;
+}
+
+BoundConv::BoundConv(BindContext& context, const ConvGeometry& geometry, const Epilogue& steps,
+                     std::string_view label, bool in_place) {
+  geometry.check_input(context);
+  window = geometry.window_for(context.input(0).shape());
+  shape = geometry.output_for(context.input(0).shape(), window);
+  order = channels_last(static_cast<int>(shape.size()));
+  epilogue = steps.bind(context, shape, order, in_place);
+  context.describe(label,
+                   2.0 * static_cast<double>(element_count(shape)) * static_cast<double>(geometry.depth));
 }
 
 const Tensor& channels_last_input(BindContext& context) {

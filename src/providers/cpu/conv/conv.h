@@ -17,6 +17,23 @@ MatrixView filter_matrix(const Tensor& weights, int64_t groups, int64_t group);
 void convolve_rows(const Product& product, const ConvRows& rows, std::span<const PackedMatrix> groups,
                    int64_t channels, const Finish& finish);
 
+/// What a Conv's attributes and weights say of its shapes. It is read once, as a binding has no time for
+/// that.
+struct ConvGeometry {
+  ConvGeometry(const Attributes& attributes, const Shape& weights);
+
+  /// Runs the node's shape rule, for its error, if input 0 does not fit. All else was checked at load.
+  void check_input(const BindContext& context) const;
+  Window window_for(const Shape& input) const;
+  Shape output_for(const Shape& input, const Window& window) const;
+
+  Shape weights;
+  int64_t channels;
+  /// Multiply-adds for each output element.
+  int64_t depth;
+  WindowAttributes window;
+};
+
 /// A Conv node, with what has been fused into it.
 struct ConvLayer {
   const Node& node;
@@ -31,6 +48,7 @@ struct ConvLayer {
 
   int64_t taps() const { return element_count(weights.shape(), 2, weights.rank()); }
   MatrixView matrix(int64_t group) const { return filter_matrix(weights, groups, group); }
+  ConvGeometry geometry() const { return {node.attributes, weights.shape()}; }
   std::string describe_window() const;
 };
 
@@ -54,10 +72,11 @@ std::shared_ptr<const Kernel> make_unpacked_conv(const Node& node);
 
 /// A Conv on actual shapes. Its output is declared, channels last.
 struct BoundConv {
-  BoundConv(BindContext& context, const Epilogue& epilogue, std::string_view label, bool in_place);
+  BoundConv(BindContext& context, const ConvGeometry& geometry, const Epilogue& epilogue,
+            std::string_view label, bool in_place);
 
-  Shape shape;
   Window window;
+  Shape shape;
   Shape order;
   BoundEpilogue epilogue;
 

@@ -161,7 +161,7 @@ class Sweep {
 class DepthwiseConv final : public ChainableConv {
  public:
   DepthwiseConv(const Lowering& lowering, const ConvLayer& layer, int64_t planes)
-      : ChainableConv(layer.epilogue,
+      : ChainableConv(layer,
                       format("Conv {} {}", layer.describe_window(), planes > 0 ? "picture" : "depthwise")) {
     const int64_t count = layer.weights.dim(0);
     const int64_t depth = layer.weights.size() / count;
@@ -186,7 +186,7 @@ class DepthwiseConv final : public ChainableConv {
   }
 
   Work bind(BindContext& context) const override {
-    const BoundConv conv(context, epilogue, label, false);
+    const BoundConv conv(context, geometry, epilogue, label, false);
     if (conv.is_empty()) return {};
     const Tensor& input = readable_input(context);
     return [&input, steps = conv.epilogue, sweep = Sweep(filters_, input, conv.window)] {

@@ -15,6 +15,7 @@ class DilatedConv final : public Kernel {
  public:
   DilatedConv(const Lowering& lowering, const ConvLayer& layer)
       : bias_(layer.affine.bias),
+        geometry_(layer.geometry()),
         epilogue_(layer.epilogue),
         label_(format("Conv {} tap by tap", layer.describe_window())) {
     const Tensor& weights = layer.weights;
@@ -31,7 +32,7 @@ class DilatedConv final : public Kernel {
   }
 
   Work bind(BindContext& context) const override {
-    const BoundConv conv(context, epilogue_, label_, false);
+    const BoundConv conv(context, geometry_, epilogue_, label_, false);
     if (conv.is_empty()) return {};
     const int64_t filters = std::ssize(bias_);
     return [=, this, &input = channels_last_input(context),
@@ -85,6 +86,7 @@ class DilatedConv final : public Kernel {
 
   std::vector<PackedMatrix> taps_;
   std::vector<float> bias_;
+  ConvGeometry geometry_;
   Epilogue epilogue_;
   std::string label_;
 };

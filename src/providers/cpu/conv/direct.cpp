@@ -14,7 +14,7 @@ constexpr int64_t kMostPlanarChannels = 4;
 class DirectConv final : public ChainableConv {
  public:
   DirectConv(const Lowering& lowering, const ConvLayer& layer)
-      : ChainableConv(layer.epilogue, {}), channels_(layer.weights.dim(1)), gate_(layer.gate) {
+      : ChainableConv(layer, {}), channels_(layer.weights.dim(1)), gate_(layer.gate) {
     for (int64_t group = 0; group < layer.groups; ++group) {
       const MatrixView view = layer.matrix(group);
       const auto part = [&](const float* values) { return values ? values + group * view.columns : nullptr; };
@@ -50,7 +50,7 @@ class DirectConv final : public ChainableConv {
   }
 
   Work bind(BindContext& context) const override {
-    const BoundConv conv(context, epilogue, label, true);
+    const BoundConv conv(context, geometry, epilogue, label, true);
     if (conv.is_empty()) return {};
     if (gate_ >= 0) return bind_gated(context, conv);
     const Tensor& input = readable_input(context);

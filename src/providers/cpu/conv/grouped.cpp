@@ -25,6 +25,7 @@ class GroupedConv final : public Kernel {
         channels_(layer.weights.dim(0)),
         group_(layer.weights.dim(1)),
         covered_(std::min(group_, lanes_)),
+        geometry_(layer.geometry()),
         epilogue_(layer.epilogue),
         label_(format("Conv {} in narrow groups", layer.describe_window())) {
     const int64_t taps = layer.taps();
@@ -48,7 +49,7 @@ class GroupedConv final : public Kernel {
   }
 
   Work bind(BindContext& context) const override {
-    const BoundConv conv(context, epilogue_, label_, false);
+    const BoundConv conv(context, geometry_, epilogue_, label_, false);
     if (conv.is_empty()) return {};
     return [this, images = conv.shape[0], epilogue = conv.epilogue,
             rows = ConvRows(channels_last_input(context), conv.window, channels_)] {
@@ -100,6 +101,7 @@ class GroupedConv final : public Kernel {
   /// The lanes of one vector that a group covers.
   int64_t covered_;
   Tensor weights_;
+  ConvGeometry geometry_;
   Epilogue epilogue_;
   std::string label_;
 };

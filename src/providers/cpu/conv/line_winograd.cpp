@@ -38,6 +38,7 @@ class LineWinogradConv final : public Kernel {
         across_(layer.taps() / layer.weights.dim(2 + axis)),
         direct_(std::move(direct)),
         bias_(layer.affine.bias),
+        geometry_(layer.geometry()),
         epilogue_(layer.epilogue),
         label_(format("Conv {} winograd", layer.describe_window())) {
     const int64_t channels = layer.weights.dim(1);
@@ -68,7 +69,7 @@ class LineWinogradConv final : public Kernel {
   }
 
   Work bind(BindContext& context) const override {
-    const BoundConv conv(context, epilogue_, label_, true);
+    const BoundConv conv(context, geometry_, epilogue_, label_, true);
     if (conv.is_empty()) return {};
     return [job = Job(*this, channels_last_input(context), conv.window), epilogue = conv.epilogue] {
       epilogue.run([&](const Finish& finish) { job.run(finish); });
@@ -246,6 +247,7 @@ class LineWinogradConv final : public Kernel {
   PackedMatrix direct_;
   std::vector<PackedMatrix> points_;
   std::vector<float> bias_;
+  ConvGeometry geometry_;
   Epilogue epilogue_;
   std::string label_;
 };

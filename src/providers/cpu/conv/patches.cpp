@@ -52,26 +52,43 @@ Blend blend_of(const BindContext& context, int64_t pitch, int64_t patch_step, in
   return {std::move(axes), channels};
 }
 
-/// With a filter for each channel there are no patches to make.
-class DepthwiseTranspose final : public Kernel {
+/// A kernel that reads its input as a row for each pixel.
+class BlendingConv : public Kernel {
  public:
-  DepthwiseTranspose(const Tensor& weights, ChannelAffine affine, Epilogue epilogue)
-      : filters_(permute(weights.dense().reshaped({weights.dim(0), weights.size() / weights.dim(0)}), {1, 0})
-                     .clone()),
-        affine_(std::move(affine)),
-        epilogue_(epilogue) {
-    for (int64_t i = 0; i < filters_.size() && !affine_.factors.empty(); ++i)
-      filters_.data<float>()[i] *= affine_.factors[i % weights.dim(0)];
-  }
+  explicit BlendingConv(const Epilogue& epilogue) : epilogue_(epilogue) {}
 
-  Work bind(BindContext& context) const override {
+  Work bind(BindContext& context) const final {
     const Shape shape = output_shape(context.infer());
     const Shape order = channels_last(static_cast<int>(shape.size()));
     const BoundEpilogue epilogue = epilogue_.bind(context, shape, order, false);
     if (element_count(shape) == 0) return {};
     const Tensor& input = pitched_input(context, 0, order);
+    return bind_rows(context, input, *row_pitch(input, order), epilogue);
+  }
+
+  virtual Work bind_rows(BindContext& context, const Tensor& input, int64_t pitch,
+                         const BoundEpilogue& epilogue) const = 0;
+
+ private:
+  Epilogue epilogue_;
+};
+
+/// With a filter for each channel there are no patches to make.
+class DepthwiseTranspose final : public BlendingConv {
+ public:
+  DepthwiseTranspose(const Tensor& weights, ChannelAffine affine, Epilogue epilogue)
+      : BlendingConv(epilogue),
+        filters_(permute(weights.dense().reshaped({weights.dim(0), weights.size() / weights.dim(0)}), {1, 0})
+                     .clone()),
+        affine_(std::move(affine)) {
+    for (int64_t i = 0; i < filters_.size() && !affine_.factors.empty(); ++i)
+      filters_.data<float>()[i] *= affine_.factors[i % weights.dim(0)];
+  }
+
+  Work bind_rows(BindContext& context, const Tensor& input, int64_t pitch,
+                 const BoundEpilogue& epilogue) const override {
     context.describe("ConvTranspose depthwise");
-    return [this, &input, epilogue, blend = blend_of(context, *row_pitch(input, order), 0, shape[1])] {
+    return [this, &input, epilogue, blend = blend_of(context, pitch, 0, input.dim(1))] {
       epilogue.run([&](const Finish& finish) {
         blend.run(input.data<float>(), finish, affine_.bias_or_null(), filters_.data<float>());
       });
@@ -81,15 +98,14 @@ class DepthwiseTranspose final : public Kernel {
  private:
   Tensor filters_;
   ChannelAffine affine_;
-  Epilogue epilogue_;
 };
 
-class PatchConv final : public Kernel {
+class PatchConv final : public BlendingConv {
  public:
   /// `weights` are [C, M / groups, kernel...].
   PatchConv(const Lowering& lowering, const Tensor& weights, int64_t groups, ChannelAffine affine,
             Epilogue epilogue)
-      : filters_(weights.dim(1)), bias_(std::move(affine.bias)), epilogue_(epilogue) {
+      : BlendingConv(epilogue), filters_(weights.dim(1)), bias_(std::move(affine.bias)) {
     const int64_t channels = weights.dim(0) / groups;
     const int64_t columns = weights.size() / weights.dim(0);
     const Tensor by_tap =
@@ -104,19 +120,14 @@ class PatchConv final : public Kernel {
     }
   }
 
-  Work bind(BindContext& context) const override {
-    const Shape shape = output_shape(context.infer());
-    const Shape order = channels_last(static_cast<int>(shape.size()));
-    const BoundEpilogue epilogue = epilogue_.bind(context, shape, order, false);
-    if (element_count(shape) == 0) return {};
-    const Tensor& input = pitched_input(context, 0, order);
+  Work bind_rows(BindContext& context, const Tensor& input, int64_t pitch,
+                 const BoundEpilogue& epilogue) const override {
     const int64_t groups = std::ssize(groups_);
     const int64_t pixels = input.size() / input.dim(1);
     const Tensor& patches = context.scratch(DType::Float32, {pixels, groups, groups_[0].columns});
     context.describe(context.node.is("ConvTranspose") ? "ConvTranspose" : "Conv by patches",
                      2.0 * static_cast<double>(patches.size()) * static_cast<double>(groups_[0].depth));
-    return [=, this, &input, &patches, pitch = *row_pitch(input, order),
-            blend = blend_of(context, patches.stride(0), filters_, filters_)] {
+    return [=, this, &input, &patches, blend = blend_of(context, patches.stride(0), filters_, filters_)] {
       const PackedMatrix& first = groups_[0];
       if (pixels > 0) {
         Product(groups, pixels, first)
@@ -141,7 +152,6 @@ class PatchConv final : public Kernel {
   /// In each group.
   int64_t filters_;
   std::vector<float> bias_;
-  Epilogue epilogue_;
   std::vector<PackedMatrix> groups_;
 };
 

@@ -22,7 +22,8 @@ class UnpackedConv final : public Kernel {
     const int64_t filters = context.input(1).dim(0) / groups;
     if (filters < kFewestFilters || context.input(1).size() == 0)
       return bind_reference(context, types, reference_);
-    const BoundConv conv(context, {}, "Conv of two inputs", false);
+    const BoundConv conv(context, {context.node.attributes, context.input(1).shape()}, {},
+                         "Conv of two inputs", false);
     if (conv.is_empty()) return {};
 
     const Tensor& weights = context.dense_input(1);

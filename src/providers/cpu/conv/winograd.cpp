@@ -62,7 +62,11 @@ class WinogradConv final : public Kernel {
  public:
   WinogradConv(const Lowering& lowering, const ConvLayer& layer, const WinogradTransforms& form,
                PackedMatrix direct)
-      : tile_(form.outputs), transforms_(form), direct_(std::move(direct)), epilogue_(layer.epilogue) {
+      : tile_(form.outputs),
+        transforms_(form),
+        direct_(std::move(direct)),
+        geometry_(layer.geometry()),
+        epilogue_(layer.epilogue) {
     const int64_t channels = layer.weights.dim(1);
     const int64_t width = direct_.vectors * direct_.lanes;
     const int64_t point_count = int64_t{form.weight_points} * form.weight_points;
@@ -101,7 +105,7 @@ class WinogradConv final : public Kernel {
   }
 
   Work bind(BindContext& context) const override {
-    const BoundConv conv(context, epilogue_, label_, false);
+    const BoundConv conv(context, geometry_, epilogue_, label_, false);
     if (conv.is_empty()) return {};
     return [job = Job(*this, channels_last_input(context), conv.window), epilogue = conv.epilogue] {
       epilogue.run([&](const Finish& finish) { job.run(finish); });
@@ -301,6 +305,7 @@ class WinogradConv final : public Kernel {
   std::vector<PackedMatrix> points_;
   int64_t weight_bytes_;
   std::vector<float> bias_;
+  ConvGeometry geometry_;
   Epilogue epilogue_;
   std::string label_;
 };
