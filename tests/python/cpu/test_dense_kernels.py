@@ -81,6 +81,18 @@ def test_winograd_at_stride_two(seed):
     net.check(net.finish(y, shape), kernel="3x3/2 winograd", atol=5e-5)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_winograd_in_groups(seed):
+    net = Net(seed)
+    groups, channels, filters = pick(net.rng, 2, 3), pick(net.rng, 24, 35), pick(net.rng, 24, 45)
+    shape = [pick(net.rng, 1, 2), groups * channels, *sizes(net.rng, 2, 24, 40)]
+    x = floats(net.rng, *shape)
+    if seed % 3 == 0:
+        x.flat[net.rng.integers(x.size, size=2)] = np.inf, np.nan
+    y, shape = conv(net, net.image(x), shape, groups * filters, [3, 3], groups, pads=sizes(net.rng, 4, 0, 1))
+    net.check(net.finish(y, shape), kernel="winograd", atol=5e-5)
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_pictures(seed):
     net = Net(seed)

@@ -3,13 +3,12 @@
 
 #include "ops/nn/window.h"
 #include "providers/cpu/epilogue.h"
-#include "providers/cpu/kernels/operands.h"
+#include "providers/cpu/packed_matrix.h"
 
 namespace tercel::cpu {
 
 class ConvRows;
 class Product;
-struct PackedMatrix;
 
 /// One group of dense weights [M, C / groups, kernel...] as a matrix, with a column for each of its filters.
 MatrixView filter_matrix(const Tensor& weights, int64_t groups, int64_t group);
@@ -49,6 +48,8 @@ struct ConvLayer {
   int64_t taps() const { return element_count(weights.shape(), 2, weights.rank()); }
   MatrixView matrix(int64_t group) const { return filter_matrix(weights, groups, group); }
   ConvGeometry geometry() const { return {node.attributes, weights.shape()}; }
+  /// That matrix, with its factors and bias.
+  PackedMatrix pack(int64_t group, Arithmetic arithmetic, WeightMemory& memory) const;
   std::string describe_window() const;
 };
 

@@ -17,11 +17,10 @@ class DirectConv final : public ChainableConv {
       : ChainableConv(layer, {}), channels_(layer.weights.dim(1)), gate_(layer.gate) {
     for (int64_t group = 0; group < layer.groups; ++group) {
       const MatrixView view = layer.matrix(group);
-      const auto part = [&](const float* values) { return values ? values + group * view.columns : nullptr; };
+
       const Arithmetic arithmetic =
           best_arithmetic(view.depth, view.columns, lowering.options.fast_precision);
-      groups_.push_back(pack_weights(view, part(layer.affine.factors_or_null()),
-                                     part(layer.affine.bias_or_null()), arithmetic, lowering.memory));
+      groups_.push_back(layer.pack(group, arithmetic, lowering.memory));
     }
     label = format("Conv {}{}{}", layer.describe_window(), layer.groups > 1 ? " grouped" : "",
                    suffix_of(groups_[0].arithmetic));

@@ -302,8 +302,7 @@ std::shared_ptr<const Kernel> make_line_winograd_conv(const Lowering& lowering, 
       !pays(layer, axis, lowering.options.fast_precision)) {
     return nullptr;
   }
-  PackedMatrix direct = pack_weights(layer.matrix(0), layer.affine.factors_or_null(),
-                                     layer.affine.bias_or_null(), Arithmetic::Plain, lowering.memory);
+  PackedMatrix direct = layer.pack(0, Arithmetic::Plain, lowering.memory);
   if (!is_dense(direct)) return nullptr;
   return std::make_shared<LineWinogradConv>(lowering, layer, axis, std::move(direct));
 }

@@ -14,18 +14,18 @@ namespace {
 Arithmetic arithmetic_for(const WinogradTransforms& form, const ConvLayer& layer, bool fast_precision) {
   // The larger tiles magnify rounding too much to have the scaled arithmetics' on top.
   if (form.outputs > 2) return Arithmetic::Plain;
-  return best_arithmetic(layer.weights.dim(1), layer.weights.dim(0), fast_precision);
+  return best_arithmetic(layer.weights.dim(1), layer.weights.dim(0) / layer.groups, fast_precision);
 }
 
 /// The form that is estimated to be fastest, or null for direct convolution. Larger tiles multiply less but
 /// have more weights to read, which decides on small maps.
 const WinogradTransforms* best_form(const ConvLayer& layer, bool fast_precision) {
   const int64_t channels = layer.weights.dim(1);
-  const int64_t filters = layer.weights.dim(0);
+  const int64_t filters = layer.weights.dim(0) / layer.groups;
   const auto lanes = static_cast<double>(kernels<DotKernels>().lanes);
   // Where the size is not known, assume the usual halving of the map as the channels double.
   Shape size = {1, 0, 0, 0};
-  size[2] = size[3] = std::clamp<int64_t>(4096 / std::max(channels, filters), 8, 64);
+  size[2] = size[3] = std::clamp<int64_t>(4096 / layer.groups / std::max(channels, filters), 8, 64);
   const Type& type = layer.node.output()->type;
   for (int axis = 0; axis < 4 && type.rank() == 4; ++axis) {
     if ((*type.shape)[axis].is_known()) size[axis] = (*type.shape)[axis].value();
@@ -58,15 +58,12 @@ const WinogradTransforms* best_form(const ConvLayer& layer, bool fast_precision)
   return best;
 }
 
-class WinogradConv final : public Kernel {
+/// The filters of one group, transformed.
+class Filters {
  public:
-  WinogradConv(const Lowering& lowering, const ConvLayer& layer, const WinogradTransforms& form,
-               PackedMatrix direct)
-      : tile_(form.outputs),
-        transforms_(form),
-        direct_(std::move(direct)),
-        geometry_(layer.geometry()),
-        epilogue_(layer.epilogue) {
+  Filters(const Lowering& lowering, const ConvLayer& layer, int64_t group, const WinogradTransforms& form,
+          PackedMatrix direct)
+      : tile_(form.outputs), transforms_(form), direct_(std::move(direct)) {
     const int64_t channels = layer.weights.dim(1);
     const int64_t width = direct_.vectors * direct_.lanes;
     const int64_t point_count = int64_t{form.weight_points} * form.weight_points;
@@ -98,27 +95,21 @@ class WinogradConv final : public Kernel {
       for (int j = 0; j < form.points; ++j)
         points_.push_back(matrices[std::min(i, last) * form.weight_points + std::min(j, last)]);
     }
-    bias_ = layer.affine.bias;
     bias_.resize(width);
-    label_ =
-        format("Conv {} winograd {}{}", layer.describe_window(), tile_, suffix_of(points_[0].arithmetic));
+    if (const float* bias = layer.affine.bias_or_null())
+      std::copy_n(bias + group * direct_.columns, direct_.columns, bias_.begin());
   }
 
-  Work bind(BindContext& context) const override {
-    const BoundConv conv(context, geometry_, epilogue_, label_, false);
-    if (conv.is_empty()) return {};
-    return [job = Job(*this, channels_last_input(context), conv.window), epilogue = conv.epilogue] {
-      epilogue.run([&](const Finish& finish) { job.run(finish); });
-    };
-  }
+  Arithmetic arithmetic() const { return points_[0].arithmetic; }
 
- private:
   /// Tiles go through in blocks: transform the inputs, then for each panel multiply at every point and
   /// transform back.
   class Job {
    public:
-    Job(const WinogradConv& conv, const Tensor& input, const Window& window)
+    Job(const Filters& conv, int64_t group, const Tensor& input, const Window& window)
         : conv_(conv),
+          first_channel_(group * conv.points_[0].depth),
+          first_column_(group * conv.direct_.columns),
           input_(input),
           window_(window),
           across_(ceil_div(window[1].output, conv.tile_)),
@@ -140,7 +131,8 @@ class WinogradConv final : public Kernel {
           round_up(matrix.depth, matrix.lanes) + (matrix.arithmetic == Arithmetic::Plain ? 0 : kLineFloats);
     }
 
-    void run(const Finish& finish) const {
+    void run(const Finish& whole) const {
+      const Finish finish = from_column(whole, first_column_);
       const int64_t panels = conv_.points_[0].panel_count;
       const int64_t groups = splits_columns_ ? panels : 1;
       const TaskMemo memo;
@@ -222,7 +214,7 @@ class WinogradConv final : public Kernel {
 
     Rows rows_at(const Block& block, int64_t point) const {
       point_at_rows(block.inputs + point * block.input_stride, pitch_, block.count, block.pointers);
-      return {block.pointers, block.count, contiguous(input_.dim(1))};
+      return {block.pointers, block.count, contiguous(conv_.points_[0].depth)};
     }
 
     void transform_inputs(const Block& block) const {
@@ -234,10 +226,10 @@ class WinogradConv final : public Kernel {
         const int64_t y = window_[0].source(place.y, 0);
         const int64_t x = window_[1].source(place.x, 0);
         const float* corner = input_.data<float>() + place.image * input_.stride(0) + y * input_.stride(2) +
-                              x * input_.stride(3);
+                              x * input_.stride(3) + first_channel_;
         conv_.transforms_.input({corner, input_.stride(2), input_.stride(3), within(-y),
                                  within(window_[0].input - y), within(-x), within(window_[1].input - x)},
-                                input_.dim(1), block.inputs + i * pitch_, block.input_stride);
+                                conv_.points_[0].depth, block.inputs + i * pitch_, block.input_stride);
       }
       for (size_t point = 0; point < conv_.points_.size() && conv_.points_[0].arithmetic != Arithmetic::Plain;
            ++point) {
@@ -269,7 +261,7 @@ class WinogradConv final : public Kernel {
 
     void convolve_directly(const Shape& tiles, const Finish& finish) const {
       const PackedMatrix& weights = conv_.direct_;
-      const ConvRows source(input_, window_, input_.dim(1));
+      const ConvRows source(input_, window_, conv_.points_[0].depth);
       parallel_tasks(std::ssize(tiles), [&](int64_t index) {
         const OutputTile tile = output_tile(corner_of(tiles[index]));
         auto* gathered = static_cast<std::byte*>(
@@ -279,7 +271,7 @@ class WinogradConv final : public Kernel {
         for (int y = 0; y < tile.height; ++y) {
           const int64_t row = tile.row + y * tile.line_rows;
           for (int x = 0; x < tile.width; ++x) {
-            source.gather(source.origin(row / source.count(), 0), row % source.count() + x,
+            source.gather(source.origin(row / source.count(), first_channel_), row % source.count() + x,
                           gathered + x * weights.depth * sizeof(float));
           }
           for (int64_t panel = 0; panel < weights.panel_count; ++panel) {
@@ -290,7 +282,8 @@ class WinogradConv final : public Kernel {
       });
     }
 
-    const WinogradConv& conv_;
+    const Filters& conv_;
+    int64_t first_channel_, first_column_;
     const Tensor& input_;
     Window window_;
     int64_t across_, per_image_, tiles_;
@@ -298,6 +291,7 @@ class WinogradConv final : public Kernel {
     bool splits_columns_;
   };
 
+ private:
   int tile_;
   const WinogradTransforms& transforms_;
   /// For the tiles that the output transform turns down.
@@ -305,6 +299,33 @@ class WinogradConv final : public Kernel {
   std::vector<PackedMatrix> points_;
   int64_t weight_bytes_;
   std::vector<float> bias_;
+};
+
+class WinogradConv final : public Kernel {
+ public:
+  WinogradConv(std::vector<Filters> groups, const ConvLayer& layer, int tile)
+      : groups_(std::move(groups)),
+        geometry_(layer.geometry()),
+        epilogue_(layer.epilogue),
+        label_(format("Conv {} winograd {}{}", layer.describe_window(), tile,
+                      suffix_of(groups_[0].arithmetic()))) {}
+
+  Work bind(BindContext& context) const override {
+    const BoundConv conv(context, geometry_, epilogue_, label_, false);
+    if (conv.is_empty()) return {};
+    const Tensor& input = channels_last_input(context);
+    std::vector<Filters::Job> jobs;
+    jobs.reserve(groups_.size());
+    for (const Filters& filters : groups_) jobs.emplace_back(filters, std::ssize(jobs), input, conv.window);
+    return [jobs = std::move(jobs), epilogue = conv.epilogue] {
+      epilogue.run([&](const Finish& finish) {
+        for (const Filters::Job& job : jobs) job.run(finish);
+      });
+    };
+  }
+
+ private:
+  std::vector<Filters> groups_;
   ConvGeometry geometry_;
   Epilogue epilogue_;
   std::string label_;
@@ -316,16 +337,19 @@ std::shared_ptr<const Kernel> make_winograd_conv(const Lowering& lowering, const
   constexpr int64_t kFewestChannels = 8;
   const Shape& shape = layer.weights.shape();
   const Shape ones = {1, 1};
-  if (layer.groups != 1 || layer.window.dilations != ones || shape[2] != 3 || shape[3] != 3 ||
-      std::min(shape[0], shape[1]) < kFewestChannels) {
+  if (layer.window.dilations != ones || shape[2] != 3 || shape[3] != 3 ||
+      std::min(shape[0] / layer.groups, shape[1]) < (layer.groups > 1 ? 2 : 1) * kFewestChannels) {
     return nullptr;
   }
   const WinogradTransforms* form = best_form(layer, lowering.options.fast_precision);
   if (!form) return nullptr;
-  PackedMatrix direct = pack_weights(layer.matrix(0), layer.affine.factors_or_null(),
-                                     layer.affine.bias_or_null(), Arithmetic::Plain, lowering.memory);
-  if (!is_dense(direct)) return nullptr;
-  return std::make_shared<WinogradConv>(lowering, layer, *form, std::move(direct));
+  std::vector<Filters> groups;
+  for (int64_t group = 0; group < layer.groups; ++group) {
+    PackedMatrix direct = layer.pack(group, Arithmetic::Plain, lowering.memory);
+    if (!is_dense(direct)) return nullptr;
+    groups.emplace_back(lowering, layer, group, *form, std::move(direct));
+  }
+  return std::make_shared<WinogradConv>(std::move(groups), layer, form->outputs);
 }
 
 }  // namespace tercel::cpu
