@@ -32,6 +32,11 @@ class CompiledPiece {
   virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const = 0;
   /// Whether its inputs may be on a device.
   virtual bool takes_device_tensors() const { return false; }
+  /// Whether a run with inputs of these shapes goes to the CPU instead, as `caveat` says.
+  virtual bool leaves_to_cpu(std::span<const Tensor> /*inputs*/) const { return false; }
+
+  /// Which runs it leaves to the CPU, in words, if it leaves any.
+  std::string caveat;
 };
 
 class Accelerator {
@@ -56,6 +61,10 @@ class Accelerator {
 
 /// The attribute that marks shape arithmetic, while an accelerator looks at a graph and in its pieces.
 inline constexpr std::string_view kShapeArithmetic = "tercel.shape_arithmetic";
+
+/// The attribute that marks, in the pieces of an optimized graph, a float32 result that the model has in
+/// float16.
+inline constexpr std::string_view kWidenedFloat16 = "tercel.widened_float16";
 
 /// Whether the node's results follow from constants and shapes alone.
 inline bool is_shape_arithmetic(const Node& node) { return node.attributes.has(kShapeArithmetic); }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ops/work_estimate.h"
 #include "passes/passes.h"
@@ -30,6 +31,10 @@ NodePlacement placement_of(const Node& node, std::string reason) {
           .reason = std::move(reason)};
 }
 
+void add_reason(std::string& reasons, const Accelerator& accelerator, std::string_view reason) {
+  if (!reason.empty()) reasons += format("{}{}: {}", reasons.empty() ? "" : "; ", accelerator.name, reason);
+}
+
 /// What holds for every accelerator.
 std::string common_refusal(const Node& node) {
   if (is_piece(node)) return "it is taken";
@@ -54,6 +59,18 @@ void mark_shape_arithmetic(Graph& graph) {
       node.attributes.set(std::string(kShapeArithmetic), int64_t{1});
     }
   }
+}
+
+/// The names that only float16 values have. Rewrites pass a name on with its value.
+std::unordered_set<std::string> float16_names(const Graph& graph) {
+  std::unordered_set<std::string> names;
+  for (const Edge& edge : graph.edges()) {
+    if (edge.type.dtype == DType::Float16 && !edge.name.empty()) names.insert(edge.name);
+  }
+  for (const Edge& edge : graph.edges()) {
+    if (edge.type.dtype != DType::Float16) names.erase(edge.name);
+  }
+  return names;
 }
 
 /// Chooses the pieces of one accelerator.
@@ -182,7 +199,9 @@ class Choice {
 
 class Partitioner {
  public:
-  explicit Partitioner(Graph& graph) : graph_(graph) {}
+  Partitioner(Graph& graph, bool has_accelerators) : graph_(graph) {
+    if (has_accelerators) float16_names_ = float16_names(graph);
+  }
 
   void offer(const Accelerator& accelerator) {
     mark_shape_arithmetic(graph_);
@@ -197,7 +216,10 @@ class Partitioner {
       }
       for (const Node* node : nodes) note(*node, accelerator, choice[node].refusal);
     }
-    for (Node& node : graph_.nodes()) node.attributes.erase(kShapeArithmetic);
+    for (Node& node : graph_.nodes()) {
+      node.attributes.erase(kShapeArithmetic);
+      node.attributes.erase(kWidenedFloat16);
+    }
     graph_.prune();
   }
 
@@ -223,22 +245,24 @@ class Partitioner {
 
  private:
   void note(const Node& node, const Accelerator& accelerator, std::string_view refusal) {
-    std::string& reason = reasons_[&node];
-    reason += format("{}{}: {}", reason.empty() ? "" : "; ", accelerator.name,
-                     refusal.empty() ? kArithmetic : refusal);
+    add_reason(reasons_[&node], accelerator, refusal.empty() ? kArithmetic : refusal);
   }
 
   /// `nodes` are the last of the graph so far.
   void hand_over(const std::vector<Node*>& nodes, const Accelerator& accelerator) {
     std::vector<NodePlacement> placed;
-    for (const Node* node : nodes) {
+    for (Node* node : nodes) {
+      if (accelerator.wants_optimized_graph && node->output() &&
+          node->output()->type.dtype == DType::Float32 && float16_names_.contains(node->output()->name))
+        node->attributes.set(std::string(kWidenedFloat16), int64_t{1});
       NodePlacement& placement = placed.emplace_back(placement_of(*node, reasons_[node]));
       placement.provider = accelerator.name;
       placement.device = accelerator.device;
       placement.piece = pieces_;
     }
     try {
-      replace_by_piece(graph_, nodes, accelerator, format("piece {}", pieces_));
+      const std::string caveat = replace_by_piece(graph_, nodes, accelerator, format("piece {}", pieces_));
+      for (NodePlacement& placement : placed) add_reason(placement.reason, accelerator, caveat);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::Unsupported) throw;
       for (const Node* node : nodes) note(*node, accelerator, error.what());
@@ -249,6 +273,7 @@ class Partitioner {
   }
 
   Graph& graph_;
+  std::unordered_set<std::string> float16_names_;
   std::unordered_map<const Node*, std::string> reasons_;
   std::vector<NodePlacement> placements_;
   int pieces_ = 0;
@@ -257,7 +282,7 @@ class Partitioner {
 }  // namespace
 
 std::vector<NodePlacement> optimize_and_partition(Graph& graph, const Accelerators& accelerators) {
-  Partitioner partitioner(graph);
+  Partitioner partitioner(graph, !accelerators.empty());
   bool optimized = accelerators.empty() || accelerators[0]->wants_optimized_graph;
   optimized ? optimize(graph) : simplify(graph);
   for (size_t i = 0; i < accelerators.size(); ++i) {

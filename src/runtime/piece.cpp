@@ -9,6 +9,8 @@
 namespace tercel {
 namespace {
 
+constexpr std::string_view kCpuInstead = "CPUExecutionProvider, in place of a piece";
+
 /// What the caller gave to a run that involves a device's tensors. The runtime knows only of addresses, so
 /// the pieces fetch these from here.
 struct DeviceRun {
@@ -34,11 +36,14 @@ class PieceKernel final : public Kernel {
   std::vector<int> graph_inputs, graph_outputs;
 
   Work bind(BindContext& context) const override {
-    context.describe(label);
     std::vector<const Tensor*> from(context.node.inputs.size());
     std::vector<Value*> to(output_types.size());
     for (int i = 0; i < std::ssize(from); ++i) from[i] = &context.dense_input(i);
     for (int i = 0; i < std::ssize(to); ++i) to[i] = &context.dynamic_output(i);
+    std::vector<Tensor> layouts;
+    layouts.reserve(from.size());
+    for (const Tensor* input : from) layouts.emplace_back(input->dtype(), input->shape(), nullptr);
+    context.describe(piece->leaves_to_cpu(layouts) ? kCpuInstead : label);
     return [this, from, to, &control = context.control()] {
       std::vector<Tensor> inputs(from.size()), outputs(to.size());
       for (size_t i = 0; i < from.size(); ++i) inputs[i] = *from[i];
@@ -132,8 +137,8 @@ std::vector<std::string> output_names(const Graph& graph) {
 
 }  // namespace
 
-void replace_by_piece(Graph& graph, const std::vector<Node*>& nodes, const Accelerator& accelerator,
-                      std::string name) {
+std::string replace_by_piece(Graph& graph, const std::vector<Node*>& nodes, const Accelerator& accelerator,
+                             std::string name) {
   std::vector<Edge*> inputs, outputs;
   auto kernel = std::make_shared<PieceKernel>();
   kernel->piece = accelerator.compile(extract(nodes, inputs, outputs));
@@ -159,7 +164,8 @@ void replace_by_piece(Graph& graph, const std::vector<Node*>& nodes, const Accel
   piece.domain = kTercelDomain;
   piece.op = &kPiece;
   piece.origins = std::move(origins);
-  attach_kernel(piece, std::move(kernel));
+  attach_kernel(piece, kernel);
+  return kernel->piece->caveat;
 }
 
 bool is_piece(const Node& node) { return node.op == &kPiece; }

@@ -7,9 +7,9 @@
 namespace tercel {
 
 /// Compiles `nodes`, which are neighbours in the graph's order, and puts one node in their place. If it
-/// throws, the graph is as it was.
-void replace_by_piece(Graph& graph, const std::vector<Node*>& nodes, const Accelerator& accelerator,
-                      std::string name);
+/// throws, the graph is as it was. Returns the piece's caveat.
+std::string replace_by_piece(Graph& graph, const std::vector<Node*>& nodes, const Accelerator& accelerator,
+                             std::string name);
 bool is_piece(const Node& node);
 
 /// A program whose inputs and outputs may be on a device. They stay there if only pieces touch their

@@ -135,20 +135,6 @@ void run_bnb4(RunContext& context) {
   });
 }
 
-/// The attributes of a GatherBlockQuantized. Only uint8 data is packed, along its last axis.
-struct GatherFormat {
-  GatherFormat(const Attributes& attributes, DType data, int rank)
-      : gather_axis(normalize_axis(attributes.integer("gather_axis", 0), rank)),
-        quantize_axis(normalize_axis(attributes.integer("quantize_axis", 1), rank)),
-        bits(data == DType::UInt8 ? bits_attribute(attributes) : 8),
-        block_size(is_float(data) && attributes.integer("block_size", 128) == 0
-                       ? int64_t{1} << 48
-                       : block_size_of(attributes, 128)) {}
-
-  int gather_axis, quantize_axis, bits;
-  int64_t block_size;
-};
-
 void infer_gather(InferContext& context) {
   context.set_dtype(0, context.dtype(2));
   context.require_same_dtype({0, 3});
@@ -250,6 +236,14 @@ void run_gather(RunContext& context) {
 }
 
 }  // namespace
+
+GatherFormat::GatherFormat(const Attributes& attributes, DType data, int rank)
+    : gather_axis(normalize_axis(attributes.integer("gather_axis", 0), rank)),
+      quantize_axis(normalize_axis(attributes.integer("quantize_axis", 1), rank)),
+      bits(data == DType::UInt8 ? bits_attribute(attributes) : 8),
+      block_size(is_float(data) && attributes.integer("block_size", 128) == 0
+                     ? int64_t{1} << 48
+                     : block_size_of(attributes, 128)) {}
 
 BlockFormat::BlockFormat(const Attributes& attributes)
     : depth(size_attribute(attributes, "K")),

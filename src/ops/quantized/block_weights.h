@@ -22,6 +22,14 @@ inline constexpr float kBnb4Levels[2][16] = {
      0.24611230194568634F, 0.33791524171829224F, 0.44070982933044434F, 0.5626170039176941F,
      0.7229568362236023F, 1}};
 
+/// The attributes of a GatherBlockQuantized. Only uint8 data is packed, along its last axis.
+struct GatherFormat {
+  GatherFormat(const Attributes& attributes, DType data, int rank);
+
+  int gather_axis, quantize_axis, bits;
+  int64_t block_size;
+};
+
 /// The attributes of a MatMulNBits, checked.
 struct BlockFormat {
   explicit BlockFormat(const Attributes& attributes);

@@ -29,7 +29,8 @@ bool admits(char kind, DType dtype) {
     case 'i': return is_index;
     case 'w': return is_number || is_index || dtype == DType::Bool;
     case 'q': return dtype == DType::Float32 || dtype == DType::UInt8;
-    case 'a': return stored_type(dtype) != DType::Undefined;
+    case 'u': return dtype == DType::UInt8;
+    case 'a': return admits('w', dtype) || dtype == DType::UInt8;
     default: return kind == 'h';
   }
 }
@@ -127,7 +128,8 @@ class GpuPiece final : public CompiledPiece {
     if (for_host) edge.constant = value.clone();
     if (!for_device || value.size() <= 1) return;
     const bool halves = device_->has_float16 && only_multiplies && suits_float16(value, fast_precision);
-    weights_.emplace(&edge, upload(*device_, value, halves ? DType::Float16 : stored_type(value.dtype())));
+    weights_.emplace(&edge,
+                     upload(*device_, value, halves ? DType::Float16 : stored_type(*device_, value.dtype())));
     if (value.owner()) value.owner()->release_pages(value.raw(), value.bytes());
   }
 
@@ -246,7 +248,7 @@ class GpuAccelerator final : public Accelerator {
   /// Even with every open size at 1.
   bool exceeds_limit(const Edge& edge) const {
     const double elements = WorkEstimate(1).bytes(&edge) / static_cast<double>(size_of(edge.type.dtype));
-    return elements * static_cast<double>(size_of(stored_type(edge.type.dtype))) >
+    return elements * static_cast<double>(size_of(stored_type(*gpu_, edge.type.dtype))) >
            static_cast<double>(gpu_->max_buffer_bytes);
   }
 

@@ -26,7 +26,8 @@ Code evaluate_term(const Term& term, Shader& shader, const Code& index, const Co
 const Rule* find_rule(const Node& node) {
   static const auto rules = [] {
     std::unordered_map<std::string_view, const Rule*> all;
-    for (const auto family : {elementwise_rules(), movement_rules(), product_rules(), reduction_rules()}) {
+    for (const auto family :
+         {decoder_rules(), elementwise_rules(), movement_rules(), product_rules(), reduction_rules()}) {
       for (const Rule& rule : family) all[rule.name] = &rule;
     }
     return all;
@@ -68,7 +69,7 @@ void Lowering::lower(const Graph& piece, Device& device, const Weights& weights,
     const Operand& operand = lowering.operands_[edge];
     Plan::Output& output = plan.outputs.emplace_back(Plan::Output{operand.type.dtype, {}, operand.known});
     if (output.known) continue;
-    output.array = lowering.dense(lowering.array_of(edge));
+    output.array = lowering.dense(lowering.array_of(edge), stored_type(device, output.dtype));
     output.array.storage->last = INT32_MAX;
   }
 }
@@ -131,7 +132,7 @@ Array Lowering::array_of(const Edge* edge) {
   } else if (operand.known) {
     operand.array = whole(table(*operand.known), shape);
   } else {
-    operand.array = allocate(shape, stored_type(operand.type.dtype));
+    operand.array = allocate(shape, stored_type(device_, operand.type.dtype));
     operand.array->storage->first = -1;
     plan_.input_storages.at(operand.input) = operand.array->storage;
   }
@@ -147,7 +148,7 @@ Term Lowering::term(int index) {
 }
 
 Storage* Lowering::table(const Tensor& tensor) {
-  return &plan_.storages.emplace_back(upload(device_, tensor, stored_type(tensor.dtype())));
+  return &plan_.storages.emplace_back(upload(device_, tensor, stored_type(device_, tensor.dtype())));
 }
 
 Array Lowering::allocate(const Shape& shape, DType dtype) {
@@ -199,7 +200,7 @@ void Lowering::write(const Term& term, const Array& target) {
   Shader shader;
   const auto finish = [&](const Code& index, const Code& produced) {
     const Code value = evaluate_term(term, shader, index, produced);
-    shader.line("{} = {};", shader.element(target.storage, shader.offset(target, index), true), value);
+    shader.store(target.storage, shader.offset(target, index), value);
   };
   if (term.producer) {
     term.producer(shader, finish);
@@ -219,23 +220,30 @@ void Lowering::add(Shader shader) {
 }
 
 Array Lowering::store(const Term& term) {
-  Array array = allocate(term.shape);
+  Array array = allocate(term.shape, term.dtype);
   write(term, array);
   return array;
 }
 
-Array Lowering::dense(const Array& array) {
-  if (array.is_dense()) return array;
-  Array copied = allocate(array.shape, array.storage->dtype);
+Array Lowering::dense(const Array& array, DType dtype) {
+  if (array.is_dense() && array.storage->dtype == dtype && array.offset * size_of(dtype) % 4 == 0)
+    return array;
+  Array copied = allocate(array.shape, dtype);
   const auto as_stored = [&](Shader& shader, const Code& index, const Code&) {
     return shader.element(array.storage, shader.offset(array, index));
   };
-  write({array.shape, 1, nullptr, as_stored}, copied);
+  write(is_float(dtype) ? Term::of(array) : Term{array.shape, 1, nullptr, as_stored}, copied);
   return copied;
+}
+
+DType Lowering::stored_result() const {
+  const bool may_halve = node_->attributes.has(kWidenedFloat16) && node_->output()->output_count == 0;
+  return stored_type(device_, may_halve ? DType::Float16 : types_->outputs[0].dtype);
 }
 
 void Lowering::give(Term term) {
   const Edge* edge = node_->output();
+  term.dtype = stored_result();
   if (edge->only_user()) {
     operands_[edge].term = std::move(term);
   } else {
@@ -254,7 +262,7 @@ bool Lowering::give_views() {
     }
     return true;
   };
-  return attempt(array(0)) || (!node_->op->run && attempt(dense(array(0))));
+  return attempt(array(0)) || (!node_->op->run && attempt(dense(array(0), array(0).storage->dtype)));
 }
 
 }  // namespace tercel::gpu

@@ -23,6 +23,8 @@ struct Term {
   /// Gives an element from the producer's, which it is if this is empty.
   std::function<Code(Shader&, const Code& index, const Code& produced)> formula = nullptr;
   int steps = 0;
+  /// What a buffer would hold it as.
+  DType dtype = DType::Float32;
 
   static Term of(const Array& array);
   static Term of(float value, const Shape& shape);
@@ -67,6 +69,8 @@ class Lowering final : InferContext::Inputs {
   bool has(int index) const { return node_->input(index) != nullptr; }
   /// Of output 0, which is not empty.
   const Shape& shape() const { return shape_; }
+  /// What a buffer holds output 0 as.
+  DType stored_result() const;
   const InferContext& types() const { return *types_; }
 
   /// An input in a buffer.
@@ -112,7 +116,8 @@ class Lowering final : InferContext::Inputs {
   void apply_rule();
   Array array_of(const Edge* edge);
   Array store(const Term& term);
-  Array dense(const Array& array);
+  /// As `dtype`, in a form that can be copied whole.
+  Array dense(const Array& array, DType dtype);
   void add(Shader shader);
 
   Device& device_;
@@ -130,8 +135,8 @@ struct Rule {
   /// With its domain in front, if it has one.
   std::string_view name;
   /// A letter for each input, of which the last repeats. f: float32. n: float32 or float16. b: bool. r: any
-  /// of these. i: int32 or int64. w: any of those. q: uint8 or float32. a: any that a buffer holds. h: any,
-  /// read on the CPU to plan the run. x: must be absent.
+  /// of these. i: int32 or int64. w: any of those. u: uint8. q: uint8 or float32. a: any that a buffer holds.
+  /// h: any, read on the CPU to plan the run. x: must be absent.
   std::string_view signature;
   void (*lower)(Lowering&);
   /// The formula of an elementwise operator, or of a reduction's terms.
@@ -143,6 +148,7 @@ struct Rule {
 /// Null if there is none.
 const Rule* find_rule(const Node& node);
 
+std::span<const Rule> decoder_rules();
 std::span<const Rule> elementwise_rules();
 std::span<const Rule> movement_rules();
 std::span<const Rule> product_rules();

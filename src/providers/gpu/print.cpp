@@ -81,6 +81,7 @@ typedef unsigned u32;
 typedef float f32;
 struct f16 {
 unsigned short bits;
+__device__ explicit f16(f32 value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
 __device__ operator f32() const { f32 value; asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits)); return value; }
 };
 template <class T> struct vec2 { T x, y; };

@@ -213,11 +213,8 @@ void lower_block_matmul(Lowering& lowering) {
   const Array zeros = lowering.has(kBlockZeroPoints) ? lowering.array(kBlockZeroPoints) : Array();
   const auto read = [=](Shader& shader, const Code&, const Code& column, const Code& step) {
     const auto unpack = [&](const Array& packed, int64_t row_bytes, const Code& index) {
-      const int per_byte = 8 / block.bits;
-      const Code byte = shader.load_integer(
-          packed.storage, format("{} * {} + {} / {}", column, shader.integer(row_bytes), index, per_byte));
-      return shader.let("f32(({} >> u32({} % {} * {})) & {})", byte, index, per_byte, block.bits,
-                        (1 << block.bits) - 1);
+      return shader.load_packed(packed.storage, format("{} * {}", column, shader.integer(row_bytes)), index,
+                                block.bits);
     };
     const Code group = shader.let("{} / {}", step, block.block_size);
     const Code entry = shader.let("{} * {} + {}", column, shader.integer(block.blocks()), group);

@@ -110,6 +110,17 @@ Code Shader::load(Storage* storage, const Code& offset) {
              storage->dtype == DType::UInt8 ? load_integer(storage, offset) : element(storage, offset));
 }
 
+void Shader::store(Storage* storage, const Code& offset, const Code& value) {
+  // WGSL leaves open which way a conversion rounds.
+  line(storage->dtype == DType::Float16 ? "{} = f16(to_half({}));" : "{} = {};",
+       element(storage, offset, true), value);
+}
+
+Code Shader::load_packed(Storage* storage, const Code& row, const Code& index, int bits) {
+  const Code byte = load_integer(storage, format("{} + {} / {}", row, index, 8 / bits));
+  return let("f32(({} >> u32({} % {} * {})) & {})", byte, index, 8 / bits, bits, (1 << bits) - 1);
+}
+
 Code Shader::load_integer(Storage* storage, const Code& offset) {
   if (storage->dtype != DType::UInt8)
     return let(storage->dtype == DType::Int64 ? "long_to_int({})" : "{}", element(storage, offset));

@@ -48,6 +48,10 @@ class Shader {
   Code element(Storage* storage, const Code& offset, bool is_written = false);
   /// An element of any type as a float.
   Code load(Storage* storage, const Code& offset);
+  /// Writes a float to a buffer of floats, or else an element as the buffer holds it.
+  void store(Storage* storage, const Code& offset, const Code& value);
+  /// Code `index` of a row of codes of 2, 4 or 8 bits that starts at byte `row`, as a float.
+  Code load_packed(Storage* storage, const Code& row, const Code& index, int bits);
   /// An element of an integer type. An int64 saturates.
   Code load_integer(Storage* storage, const Code& offset);
   Code read(const Array& array, const Code& index) { return load(array.storage, offset(array, index)); }

@@ -2,10 +2,10 @@
 
 namespace tercel::gpu {
 
-DType stored_type(DType dtype) {
+DType stored_type(const Device& device, DType dtype) {
   switch (dtype) {
+    case DType::Float16: return device.has_float16 ? dtype : DType::Float32;
     case DType::Float32:
-    case DType::Float16:
     case DType::Bool: return DType::Float32;
     case DType::UInt8:
     case DType::Int32:
@@ -60,7 +60,7 @@ Tensor GpuBuffer::wrap(DType dtype, const Shape& shape, std::shared_ptr<Memory> 
 
 Tensor GpuBuffer::download(const Tensor& self) const {
   TERCEL_CHECK(memory, "this tensor only asks for an output on a device, and has no elements");
-  const Tensor stored = Tensor::empty(stored_type(self.dtype()), self.shape());
+  const Tensor stored = Tensor::empty(stored_type(*device, self.dtype()), self.shape());
   const Transfer transfer = {memory.get(), 0, stored.bytes(), stored.raw()};
   device->submit({}, nullptr, {&transfer, 1});
   return cast(stored, self.dtype());
@@ -68,7 +68,7 @@ Tensor GpuBuffer::download(const Tensor& self) const {
 
 Tensor GpuBuffer::upload(const Tensor& tensor) const {
   return wrap(tensor.dtype(), tensor.shape(),
-              gpu::upload(*device, on_host(tensor), stored_type(tensor.dtype())).memory);
+              gpu::upload(*device, on_host(tensor), stored_type(*device, tensor.dtype())).memory);
 }
 
 void GpuBuffer::take(const DeviceBuffer& source) const {

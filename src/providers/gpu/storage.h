@@ -7,12 +7,11 @@
 namespace tercel::gpu {
 
 /// What a buffer holds for elements of `dtype`, or Undefined if it cannot. Kernels compute in float32, so
-/// float16 and bool are kept as that too.
-DType stored_type(DType dtype);
+/// bool is kept as that too, and so is float16 on a device that lacks it.
+DType stored_type(const Device& device, DType dtype);
 
 /// A buffer that a plan needs.
 struct Storage {
-  /// Float16 only for weights.
   DType dtype;
   int64_t size;
   /// The memory plan provides it where it is null.

@@ -116,11 +116,17 @@ class HandedPiece final : public CompiledPiece {
  public:
   HandedPiece(std::unique_ptr<Executable> executable, Graph graph, OpenSizes sizes)
       : executable_(std::move(executable)), outputs_(graph.declared_outputs), sizes_(std::move(sizes)) {
-    if (!sizes_.empty()) plain_.emplace(std::move(graph), ProgramOptions());
+    if (sizes_.empty()) return;
+    plain_.emplace(std::move(graph), ProgramOptions());
+    caveat = "a run in which a tensor is empty takes the CPU's plain kernels";
+  }
+
+  bool leaves_to_cpu(std::span<const Tensor> inputs) const override {
+    return plain_ && sizes_.has_zero(inputs);
   }
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const override {
-    if (plain_ && sizes_.has_zero(inputs)) {
+    if (leaves_to_cpu(inputs)) {
       std::vector<Value> results(outputs.size());
       plain_->run(std::vector<Value>(inputs.begin(), inputs.end()), results);
       for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = results[i].tensor();
