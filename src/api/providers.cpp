@@ -13,6 +13,8 @@
 namespace tercel {
 namespace {
 
+std::pair<std::string_view, gpu::OpenDevice*> built_in;
+
 struct Plugin {
   std::string_view name;
   /// ONNX Runtime's name for it.
@@ -24,6 +26,7 @@ struct Plugin {
     const char* folder = std::getenv("TERCEL_PROVIDER_PATH");
     return format("{}/{}", folder ? folder : os::own_folder(), os::module_file(format("tercel_{}", name)));
   }
+  bool is_installed() const { return name == built_in.first || os::exists(path()); }
 };
 
 constexpr Plugin kPlugins[] = {
@@ -36,7 +39,7 @@ struct Request {
   explicit Request(std::string_view text) {
     const std::string_view name = text.substr(0, text.find(':'));
     for (const Plugin& candidate : kPlugins) {
-      if ((name == candidate.name || name == candidate.long_name) && os::exists(candidate.path()))
+      if ((name == candidate.name || name == candidate.long_name) && candidate.is_installed())
         plugin = &candidate;
     }
     TERCEL_CHECK(plugin || name == "cpu" || name == "CPUExecutionProvider", ErrorCode::Unsupported,
@@ -59,6 +62,9 @@ struct Request {
   template <class Open>
   auto* open(const char* function) const {
     try {
+      if constexpr (std::is_same_v<Open, gpu::OpenDevice>) {
+        if (plugin->name == built_in.first) return built_in.second(options);
+      }
       return reinterpret_cast<Open*>(os::load_function(plugin->path(), function))(options);
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", plugin->long_name, error.what());
@@ -95,10 +101,12 @@ std::unique_ptr<Accelerator> open_accelerator(Request request, const SessionOpti
 
 }  // namespace
 
+void build_in_device(std::string_view name, gpu::OpenDevice* open) { built_in = {name, open}; }
+
 std::vector<std::string> available_providers() {
   std::vector<std::string> names;
   for (const Plugin& plugin : kPlugins) {
-    if (os::exists(plugin.path())) names.emplace_back(plugin.name);
+    if (plugin.is_installed()) names.emplace_back(plugin.name);
   }
   names.emplace_back("cpu");
   return names;
