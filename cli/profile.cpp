@@ -54,6 +54,8 @@ class Report {
     kernels.print("By kernel");
     fmt::print("\nPeaks measured here: {:.0f} GFLOP/s in float32, {:.1f} GB/s from main memory.\n",
                peaks_.gflops, peaks_.gigabytes_per_second);
+    fmt::print("Holding each step to the peak that bounds it, the run is at {:.0f}%.\n",
+               100 * share_by_steps());
   }
 
   Json to_json() const {
@@ -61,7 +63,7 @@ class Report {
                    {"runs", timing_.nanoseconds.size()},
                    {"peak_gflops", peaks_.gflops},
                    {"peak_gigabytes_per_second", peaks_.gigabytes_per_second},
-                   {"total", describe({}, total_)},
+                   {"total", describe({{"share_by_steps", share_by_steps()}}, total_)},
                    {"kernels", Json::array()},
                    {"steps", Json::array()}};
     for (const auto& [kernel, cost] : kernels_) {
@@ -98,6 +100,14 @@ class Report {
     constexpr double kOperationsPerByte = 4;
     if (compute > memory || cost.operations > kOperationsPerByte * cost.bytes) return {compute, "compute"};
     return {memory, "memory"};
+  }
+
+  /// Weighted by time. A step that passes its peak, as Winograd's filtering can, makes up for no other.
+  double share_by_steps() const {
+    double useful = 0;
+    for (const StepProfile& step : timing_.steps)
+      useful += std::min(share_of_peak(Cost().add(step)).first, 1.0) * static_cast<double>(step.nanoseconds);
+    return useful / std::max(total_.nanoseconds, 1.0);
   }
 
   static Row heading(const std::string& first, const Row& last) {

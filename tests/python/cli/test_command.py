@@ -142,6 +142,8 @@ def test_profile_accounts_for_each_node_and_writes_a_trace(tmp_path):
     assert {"conv", "pool", "head"} <= {node for step in found["steps"] for node in step["nodes"]}
     for parts in found["steps"], found["kernels"]:
         assert sum(part["ms"] for part in parts) == pytest.approx(found["total"]["ms"])
+    useful = sum(step["ms"] * min(step["share_of_peak"], 1) for step in found["steps"])
+    assert found["total"]["share_by_steps"] == pytest.approx(useful / found["total"]["ms"])
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [(event["name"], event["ph"]) for event in events] == [
         (step["kernel"], "X") for step in found["steps"]

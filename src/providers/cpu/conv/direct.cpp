@@ -59,25 +59,41 @@ class DirectConv final : public ChainableConv {
 
  private:
   /// The whole batch is one matrix.
-  Work bind_pointwise(const Tensor& input, int64_t pitch, const BoundEpilogue& steps) const {
-    return
-        [=, this, &input, product = Product(std::ssize(groups_), input.size() / input.dim(1), groups_[0])] {
-          steps.run([&](const Finish& finish) {
-            product.run(
-                [&](int64_t group) { return Product::Item{&groups_[group], 0, group * groups_[0].columns}; },
+  void multiply_pixels(const Product& product, std::span<const PackedMatrix> groups, const Tensor& input,
+                       int64_t pitch, const Finish& finish) const {
+    product.run([&](int64_t group) { return Product::Item{&groups[group], 0, group * groups[0].columns}; },
                 [&](int64_t group, int64_t begin, int64_t end, const std::byte** pointers) {
                   point_at_rows(input.data<float>() + begin * pitch + group * channels_, pitch, end - begin,
                                 pointers);
                   return contiguous(channels_);
                 },
                 finish);
-          });
+  }
+
+  Work bind_pointwise(const Tensor& input, int64_t pitch, const BoundEpilogue& steps) const {
+    return
+        [=, this, &input, product = Product(std::ssize(groups_), input.size() / input.dim(1), groups_[0])] {
+          steps.run([&](const Finish& finish) { multiply_pixels(product, groups_, input, pitch, finish); });
         };
   }
 
-  /// Each block of rows is scaled into the thread's own memory just before its products.
+  /// The scaled arithmetics multiply each channel by its balance anyway, which one image's gate can join.
+  Work bind_gate_in_balance(const Tensor& input, const Tensor& gate, const BoundConv& conv) const {
+    return [this, &input, &gate, pitch = *row_pitch(input, conv.order), steps = conv.epilogue,
+            matrix = groups_[0], balance = std::vector<float>(channels_ + groups_[0].lanes),
+            product = Product(1, input.size() / channels_, groups_[0])]() mutable {
+      std::transform(gate.data<float>(), gate.data<float>() + channels_, groups_[0].balance, balance.begin(),
+                     std::multiplies());
+      matrix.balance = balance.data();
+      steps.run([&](const Finish& finish) { multiply_pixels(product, {&matrix, 1}, input, pitch, finish); });
+    };
+  }
+
+  /// Otherwise each block of rows is scaled into the thread's own memory just before its products.
   Work bind_gated(BindContext& context, const BoundConv& conv) const {
     const Tensor& input = pitched_input(context, 0, conv.order);
+    if (groups_[0].balance && input.dim(0) == 1)
+      return bind_gate_in_balance(input, context.dense_input(gate_), conv);
     const int64_t pixels = input.dim(2) * input.dim(3);
     return [this, &input, &gate = context.dense_input(gate_), pixels, pitch = *row_pitch(input, conv.order),
             steps = conv.epilogue, product = Product(1, input.dim(0) * pixels, groups_[0])] {
