@@ -116,8 +116,7 @@ bool Execution::take_inputs(std::span<const Value> inputs) {
     }
     const Tensor& tensor =
         is_aligned(inputs[i].tensor()) ? inputs[i].tensor() : slot.heap = inputs[i].tensor().clone();
-    if (!slot.value.is_tensor() || slot.tensor().dtype() != tensor.dtype() ||
-        slot.tensor().shape() != tensor.shape() || slot.tensor().strides() != tensor.strides()) {
+    if (!slot.has_layout_of(tensor)) {
       slot.lay_out(tensor);
       changed = slot.changed = true;
     }

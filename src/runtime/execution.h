@@ -54,7 +54,7 @@ class Execution {
   const Graph& graph_;
   std::vector<Slot> slots_;
   std::vector<Step> steps_;
-  std::vector<Slot*> inputs_, outputs_;
+  Slots inputs_, outputs_;
   /// The steps that binding has left for the run.
   std::vector<Step*> pending_;
   std::vector<Delivery> deliveries_;

@@ -17,14 +17,14 @@ void bind(Step& step, bool early) {
 }
 
 template <class Predicate>
-bool all_present(const std::vector<Slot*>& slots, const Predicate& predicate) {
+bool all_present(const Slots& slots, const Predicate& predicate) {
   return std::all_of(slots.begin(), slots.end(), [&](Slot* slot) { return !slot || predicate(*slot); });
 }
 
 bool can_evaluate_now(const Step& step) {
-  const OpDef& op = *step.node->op;
-  if (op.is_random || op.context) return false;
-  if (!op.reads_only_shapes && !all_present(step.inputs, [](Slot& slot) { return slot.known; })) return false;
+  if (!step.is_pure) return false;
+  if (!step.reads_only_shapes && !all_present(step.inputs, [](Slot& slot) { return slot.known; }))
+    return false;
   const auto is_small = [](Slot& slot) {
     if (slot.memory == Slot::Memory::Window)
       return slot.home().known || slot.source->memory == Slot::Memory::Leased;
@@ -45,6 +45,18 @@ void unbind(Slot& slot, int step) {
   slot.result = -1;
   slot.may_share = nullptr;
   if (slot.heap.raw()) slot.heap = {};
+}
+
+/// A run leaves little of this in the caches, and binding would spend most of its time waiting for it.
+void fetch(const Step& step) {
+  const auto fetch_lines = [](const void* start, size_t bytes) {
+    for (size_t offset = 0; offset < bytes; offset += kAlignment)
+      __builtin_prefetch(static_cast<const std::byte*>(start) + offset);
+  };
+  constexpr size_t kUsualKernelBytes = 640;
+  fetch_lines(&step, sizeof step);
+  fetch_lines(step.kernel, kUsualKernelBytes);
+  for (const Slot* slot : step.outputs) fetch_lines(slot, slot ? sizeof *slot - sizeof(Tensor) : 0);
 }
 
 /// Updates the step's signature, and says whether it was the same before.
@@ -76,6 +88,8 @@ bool has_same_inputs(Step& step) {
 }  // namespace
 
 void Execution::bind_early() {
+  constexpr size_t kMostFetchedSteps = 256;  // More would push the first ones out again.
+  for (size_t i = 0; i < std::min(steps_.size(), kMostFetchedSteps); ++i) fetch(steps_[i]);
   for (Step& step : steps_) {
     for (Slot* slot : step.outputs) {
       if (slot) unbind(*slot, step.index);
@@ -129,9 +143,7 @@ bool Execution::rebind_alone(Step& step) {
   if (slot.memory != Slot::Memory::Leased) return false;
   const Tensor before = slot.tensor();
   slot.may_share = nullptr;
-  return try_bind_early(step) && slot.memory == Slot::Memory::Leased &&
-         slot.tensor().dtype() == before.dtype() && slot.tensor().shape() == before.shape() &&
-         slot.tensor().strides() == before.strides();
+  return try_bind_early(step) && slot.memory == Slot::Memory::Leased && slot.has_layout_of(before);
 }
 
 bool Execution::try_bind_early(Step& step) {

@@ -20,7 +20,7 @@ Execution::Execution(const Graph& graph)
     slot_of[&edge] = slot++;
   }
   const auto slots_of = [&](const std::vector<Edge*>& edges) {
-    std::vector<Slot*> slots;
+    Slots slots;
     slots.reserve(edges.size());
     for (const Edge* edge : edges) slots.push_back(slot_of.at(edge));
     return slots;
@@ -34,6 +34,8 @@ Execution::Execution(const Graph& graph)
     step.node = &node;
     step.kernel = kernel_of(node).get();
     step.index = index++;
+    step.is_pure = !node.op->is_random && !node.op->context;
+    step.reads_only_shapes = node.op->reads_only_shapes;
     step.inputs = slots_of(node.inputs);
     step.outputs = slots_of(node.outputs);
     step.control = &control_;

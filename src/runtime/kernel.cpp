@@ -65,6 +65,16 @@ bool join(Slot& slot, int step, DType dtype, const Shape& shape, const Shape& or
 
 }  // namespace
 
+void Slot::lay_out(Tensor layout) {
+  typed = false;
+  value = std::move(layout);
+}
+
+bool Slot::has_layout_of(const Tensor& other) const {
+  return value.is_tensor() && value.tensor().dtype() == other.dtype() &&
+         value.tensor().shape() == other.shape() && value.tensor().strides() == other.strides();
+}
+
 Shape strides_in_order(const Shape& shape, const Shape& order) {
   if (order.empty()) return dense_strides(shape);
   Shape strides(shape.size());

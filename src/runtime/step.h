@@ -61,10 +61,8 @@ struct Slot {
   Tensor& tensor() { return value.tensor(); }
   /// The slot whose memory this one is in.
   Slot& home() { return memory == Memory::Window ? source->home() : *this; }
-  void lay_out(Tensor layout) {
-    value = std::move(layout);
-    typed = false;
-  }
+  void lay_out(Tensor layout);
+  bool has_layout_of(const Tensor& other) const;
   /// Keeps the memory that it is in until step `last`.
   void keep_until(int last) { home().lease.last = std::max(home().lease.last, last); }
 };
@@ -76,15 +74,20 @@ struct Staging {
   StridedLoop loop;
 };
 
+using Slots = SmallVector<Slot*, 4>;
+
 struct Step {
   // Fixed at load.
   const Node* node = nullptr;
   const Kernel* kernel = nullptr;
   int index = 0;
+  /// Its outputs follow from its inputs alone; from just their types.
+  bool is_pure = false;
+  bool reads_only_shapes = false;
   /// Null where one is left out.
-  std::vector<Slot*> inputs, outputs;
+  Slots inputs, outputs;
   /// Slots whose memory nothing needs after this step.
-  std::vector<Slot*> dying;
+  Slots dying;
   const RunControl* const* control = nullptr;
 
   // Set by binding.

@@ -17,17 +17,18 @@ Range steps_inside(int64_t start, int64_t step, int64_t count, int64_t size) {
 
 Dim extent_of(const Dim& kernel, int64_t dilation) { return (kernel - 1) * dilation + 1; }
 
-Dim output_size(const WindowAttributes& attributes, size_t axis, const Dim& input, const Dim& kernel) {
+/// `Size` is Dim, or int64_t, with which a binding is quicker.
+template <class Size>
+Dim output_size(const WindowAttributes& attributes, size_t axis, const Size& input, const Size& extent) {
   const int64_t stride = attributes.strides[axis];
-  const Dim extent = extent_of(kernel, attributes.dilations[axis]);
-  if (attributes.is_same()) return ceil_div(input, Dim(stride));
-  const Dim leading = input + attributes.pads[axis];
-  Dim slack = attributes.pads[axis + attributes.strides.size()] + stride - extent;
-  if (attributes.ceil_mode) {
-    // Round up, but drop the last window if it would start in the trailing padding.
-    slack = min(slack, 0) + max(slack - stride, 0) + (stride - 1);
-  }
-  const Dim output = floor_div(leading + slack, stride);
+  if (attributes.is_same()) return ceil_div(input, stride);
+  const Size leading = input + attributes.pads[axis];
+  const Size slack = attributes.pads[axis + attributes.strides.size()] + stride - extent;
+  // ceil_mode rounds up, but drops the last window if it would start in the trailing padding.
+  const Dim output =
+      floor_div(attributes.ceil_mode ? leading + min(slack, 0) + max(Dim(slack) - stride, 0) + (stride - 1)
+                                     : Dim(leading + slack),
+                stride);
   TERCEL_CHECK(!output.is_known() || output.value() >= 0,
                "a window that spans {} does not fit spatial axis {}, of size {}", extent, axis, input);
   return output;
@@ -161,15 +162,16 @@ Window sliding_window(const WindowAttributes& attributes, std::span<const int64_
   Window window(input.size());
   for (size_t i = 0; i < input.size(); ++i) {
     WindowAxis& axis = window[i];
+    const int64_t extent = checked_add(checked_mul(kernel[i] - 1, attributes.dilations[i]), 1);
     axis = {.input = input[i],
-            .output = output_size(attributes, i, input[i], kernel[i]).value(),
+            .output = output_size(attributes, i, input[i], extent).value(),
             .kernel = kernel[i],
             .stride = attributes.strides[i],
             .dilation = attributes.dilations[i],
             .pad_begin = attributes.pads[i],
             .pad_end = attributes.pads[i + input.size()]};
     if (!attributes.is_same()) continue;
-    const int64_t total = std::max<int64_t>(0, (axis.output - 1) * axis.stride - axis.input + axis.extent());
+    const int64_t total = std::max<int64_t>(0, (axis.output - 1) * axis.stride - axis.input + extent);
     axis.pad_begin = attributes.auto_pad == AutoPad::SameUpper ? total / 2 : total - total / 2;
     axis.pad_end = total - axis.pad_begin;
   }
@@ -214,7 +216,8 @@ Window swap_sides(Window window) {
 Dims window_output(const WindowAttributes& attributes, std::span<const Dim> input,
                    std::span<const Dim> kernel) {
   Dims output;
-  for (size_t i = 0; i < input.size(); ++i) output.push_back(output_size(attributes, i, input[i], kernel[i]));
+  for (size_t i = 0; i < input.size(); ++i)
+    output.push_back(output_size(attributes, i, input[i], extent_of(kernel[i], attributes.dilations[i])));
   return output;
 }
 
