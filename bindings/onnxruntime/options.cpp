@@ -24,7 +24,8 @@ constexpr Deviation kDeviations[] = {
     {"mlas.enable_gemm_fastmath_arm64_bfloat16", "0", false, "set tercel.precision to \"fast\" instead"},
     {"mlas.qnbit.force_fp32", "0", false, "the model's accuracy_level decides"},
     {"session.qdq_matmulnbits_accuracy_level", "", false, "Tercel chooses the arithmetic itself"},
-    {"session.disable_quant_qdq", "0", false, "only ORT_DISABLE_ALL keeps quantized operators apart"},
+    {"session.disable_quant_qdq", "0", false,
+     "only tercel.reference_kernels keeps quantized operators apart"},
     {"session.moe.offload.mode", "", false, "Tercel runs every expert"},
     {"session.gqa_value_layout", "BNSH", true, "Tercel keeps the layout that the model has"},
     {"session.disable_cpu_ep_fallback", "0", true, "Tercel runs every node on the CPU"},
@@ -39,8 +40,12 @@ void apply_entry(const std::string& key, const std::string& value, SessionOption
     engine.external_data_folder = value;
   } else if (key == "tercel.precision" && (value == "fast" || value == "default")) {
     engine.precision = value == "fast" ? Precision::Fast : Precision::Default;
+  } else if (key == "tercel.reference_kernels" && (value == "0" || value == "1")) {
+    if (value == "1") engine.optimization = Optimization::Off;
   } else if (key.starts_with("tercel.")) {
-    refuse(setting + " is unknown; tercel.precision may be \"default\" or \"fast\"");
+    refuse(setting +
+           " is unknown; tercel.precision may be \"default\" or \"fast\", and tercel.reference_kernels \"0\" "
+           "or \"1\"");
   }
   for (const Deviation& deviation : kDeviations) {
     if (key != deviation.key || value == deviation.usual) continue;
@@ -89,7 +94,7 @@ void serve_session_options(Table& table) {
   table.serve("SetSessionGraphOptimizationLevel", [](Options& options, int level) {
     if (level != kEnableAll && (level < kDisableAll || level > kEnableLayout))
       refuse("there is no level " + std::to_string(level));
-    options.engine.optimization = level == kDisableAll ? Optimization::Off : Optimization::All;
+    options.engine.optimization = level == kDisableAll ? Optimization::KernelsOnly : Optimization::All;
   });
   table.serve("AddFreeDimensionOverrideByName", [](Options& options, std::string_view name, int64_t size) {
     options.engine.fixed_sizes[std::string(name)] = size;
@@ -156,10 +161,6 @@ SessionOptions engine_options(const OrtSessionOptions& options, const OrtEnv& en
   if (options.uses_global_threads) {
     engine.threads = environment.threading.threads;
     if (environment.threading.flushes_denormals) logger.log(Logger::kWarning, kDenormalsWarning);
-  }
-  if (engine.optimization == Optimization::Off) {
-    logger.log(Logger::kWarning,
-               "ORT_DISABLE_ALL runs Tercel's slow reference kernels; any other level is fast");
   }
   for (const std::string& warning : options.warnings) logger.log(Logger::kWarning, warning);
   for (const auto& [key, value] : options.entries) apply_entry(key, value, engine, logger);

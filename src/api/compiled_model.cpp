@@ -5,6 +5,7 @@
 
 #include "api/value_type.h"
 #include "passes/passes.h"
+#include "passes/rules.h"
 #include "providers/cpu/cpu_provider.h"
 
 namespace tercel {
@@ -105,7 +106,7 @@ ModelMetadata metadata_of(const Model& model) {
 CompiledModel::CompiledModel(Model model, const SessionOptions& options)
     : metadata(metadata_of(model)),
       custom_(options.custom_operators),
-      optimizes_(options.optimization != Optimization::Off),
+      optimization_(options.optimization),
       program_options_(program_options(options)),
       accelerators_(open_accelerators(options)) {
   add_outputs(model.graph, options.extra_outputs);
@@ -158,8 +159,14 @@ Graph CompiledModel::prepare(Model model, const std::vector<size_t>& fed,
   }
   model.graph.set_inputs(std::move(edges));
   Graph graph = import_graph(std::move(model), custom_.definitions());
-  placed =
-      optimizes_ ? optimize_and_partition(graph, accelerators_) : place_on_cpu(graph, "optimization is off");
+  // An accelerator takes a graph only in the form that the rewrites give it.
+  if (optimization_ == Optimization::All || !accelerators_.empty()) {
+    placed = optimize_and_partition(graph, accelerators_);
+    return graph;
+  }
+  // The fast kernels compute in float32.
+  if (optimization_ == Optimization::KernelsOnly) visit_graphs(graph, &widen_float16);
+  placed = place_on_cpu(graph, optimization_ == Optimization::Off ? "optimization is off" : "");
   return graph;
 }
 

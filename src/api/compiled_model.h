@@ -45,7 +45,7 @@ class CompiledModel {
   Graph prepare(Model model, const std::vector<size_t>& fed, std::vector<NodePlacement>& placed) const;
 
   CustomOperators custom_;
-  bool optimizes_;
+  Optimization optimization_;
   ProgramOptions program_options_;
   Accelerators accelerators_;
   std::unique_ptr<DeviceProgram> program_;

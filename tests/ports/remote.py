@@ -98,7 +98,7 @@ class RemoteSession(tercel.InferenceSession):
     def run(self, output_names, input_feed, run_options=None):
         here = super().run(output_names, input_feed, run_options)
         options = self.get_session_options()
-        optimizes = options.graph_optimization_level != tercel.GraphOptimizationLevel.ORT_DISABLE_ALL
+        optimizes = not options.reference_kernels
         if self.oracle_here and not optimizes:
             return here
         if not hasattr(self, "number"):

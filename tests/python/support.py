@@ -11,6 +11,7 @@ import tercel
 
 OPSET = onnx.defs.onnx_opset_version()
 OTHER_OPSETS = {"ai.onnx.ml": 5, "com.microsoft": 1}
+AS_WRITTEN = tercel.GraphOptimizationLevel.ORT_DISABLE_ALL
 IR_VERSION = 10  # Low enough for ONNX Runtime to serve as a peer.
 
 
@@ -83,8 +84,7 @@ def node_model(op, inputs, *, outputs=1, constants=(), symbolic=False, opset=OPS
 def load(model, optimize=True, providers=None, **options):
     """A session for a ModelProto, text, bytes or a Path. `options` are fields of SessionOptions."""
     settings = tercel.SessionOptions()
-    if not optimize:
-        settings.graph_optimization_level = tercel.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.reference_kernels = not optimize
     for name, value in options.items():
         setattr(settings, name, value)
     model = parse_model(model) if isinstance(model, str) else model

@@ -1,11 +1,11 @@
-"""ONNX's backend suite, with optimization off and on. Select cases by name: -k "conv and off"."""
+"""ONNX's backend suite, at each level of optimization. Select cases by name: -k "conv and off"."""
 
 import pickle
 import re
 
 import pytest
 from backend_cases import open_cases
-from support import assert_same, by_name, load
+from support import AS_WRITTEN, assert_same, by_name, load
 
 EXCLUDED = {
     "a training operator": r"(adagrad|adam|momentum|nesterov_momentum|gradient_of)(_.*)?",
@@ -20,18 +20,19 @@ EXCLUDED_UNOPTIMIZED = {
     ),
     "NumPy rounds inside a float16 Softmax; the tolerance is one step": r"attention_4d_causal_fp16_expanded",
 }
+LEVELS = {"off": {"optimize": False}, "kernels": {"graph_optimization_level": AS_WRITTEN}, "on": {}}
 CASES = open_cases()
 BFLOAT16_RTOL = 2**-6  # What the suite's own runner allows: two units in the last place.
 
 
-@pytest.mark.parametrize("optimize", [False, True], ids=["off", "on"])
+@pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("name", sorted(CASES.namelist()))
-def test_case(name, optimize):
-    for reason, pattern in (EXCLUDED if optimize else EXCLUDED | EXCLUDED_UNOPTIMIZED).items():
+def test_case(name, level):
+    for reason, pattern in (EXCLUDED if level == "on" else EXCLUDED | EXCLUDED_UNOPTIMIZED).items():
         if re.fullmatch(pattern, name):
             pytest.skip(reason)
     model, data_sets, rtol, atol = pickle.loads(CASES.read(name))
-    session = load(model, optimize)
+    session = load(model, **LEVELS[level])
     for inputs, expected in data_sets:
         outputs = session.run(None, by_name(session, inputs))
         for info, actual, wanted in zip(session.get_outputs(), outputs, expected, strict=True):

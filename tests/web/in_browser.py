@@ -38,11 +38,10 @@ def session_class(page):
     class Session:
         def __init__(self, model, options=None, _providers=None):
             self.options = options = options or tercel.SessionOptions()
-            is_off = options.graph_optimization_level == tercel.GraphOptimizationLevel.ORT_DISABLE_ALL
             self.facts = ask(
                 page.load,
                 model.SerializeToString() if isinstance(model, onnx.ModelProto) else model,
-                graphOptimizationLevel="disabled" if is_off else "all",
+                referenceKernels=options.reference_kernels,
                 intraOpNumThreads=options.intra_op_num_threads,
                 precision=options.precision,
             )

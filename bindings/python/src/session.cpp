@@ -189,7 +189,9 @@ nb::list infos(const PythonSession& self) {
 SessionOptions options_of(const nb::dict& settings) {
   SessionOptions options{
       .threads = nb::cast<int>(settings["threads"]),
-      .optimization = nb::cast<bool>(settings["optimize"]) ? Optimization::All : Optimization::Off,
+      .optimization = nb::cast<bool>(settings["reference"])  ? Optimization::Off
+                      : nb::cast<bool>(settings["optimize"]) ? Optimization::All
+                                                             : Optimization::KernelsOnly,
       .precision = nb::cast<bool>(settings["fast"]) ? Precision::Fast : Precision::Default,
       .keep_weights_mapped = nb::cast<bool>(settings["keep_weights_mapped"]),
       .external_data_folder = from_text(settings["external_data_folder"]),

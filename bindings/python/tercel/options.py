@@ -20,7 +20,7 @@ _EXTERNAL_DATA_KEY = "session.model_external_initializers_file_folder_path"
 
 
 class GraphOptimizationLevel(enum.IntEnum):
-    """ORT_DISABLE_ALL runs the plain reference kernels. Every other level turns all optimization on."""
+    """ORT_DISABLE_ALL leaves the graph as it is written. Every other level turns all optimization on."""
 
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
@@ -52,6 +52,8 @@ class SessionOptions:
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     precision: Literal["default", "fast"] = "default"
     """Set to "fast" to allow 16-bit products."""
+    reference_kernels: bool = False
+    """Runs the graph as it is written, on the plain and slow kernels that define each operator."""
     keep_weights_mapped: bool = False
     """Saves memory, but the model's files must then not change while the session lives."""
     extra_outputs: Sequence[str] = ()
@@ -122,6 +124,7 @@ class SessionOptions:
         return {
             "threads": max(self.intra_op_num_threads, 0),
             "optimize": self.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+            "reference": bool(self.reference_kernels),
             "fast": self.precision == "fast",
             "keep_weights_mapped": bool(self.keep_weights_mapped),
             "external_data_folder": self._entries.get(_EXTERNAL_DATA_KEY, ""),

@@ -110,7 +110,8 @@ val describe(const ValueInfo& info) {
 
 val load(const val& request) {
   SessionOptions options = {.threads = request["threads"].as<int>()};
-  if (!request["optimize"].as<bool>()) options.optimization = Optimization::Off;
+  if (!request["optimize"].as<bool>()) options.optimization = Optimization::KernelsOnly;
+  if (request["reference"].isTrue()) options.optimization = Optimization::Off;
   if (request["fast"].as<bool>()) options.precision = Precision::Fast;
   if (request["folder"].isString()) options.external_data_folder = request["folder"].as<std::string>();
   for (const val& entry : items_of(request["fixedSizes"]))

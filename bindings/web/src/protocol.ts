@@ -58,6 +58,7 @@ export interface Calls {
     files: { path: string; data: Uint8Array }[];
     threads: number;
     optimize: boolean;
+    reference: boolean;
     fast: boolean;
     fixedSizes: [string, number][];
   }): { inputs: WireMetadata[]; outputs: WireMetadata[]; metadata: [string, string][] };

@@ -63,6 +63,7 @@ export class InferenceSession {
       files,
       threads: Math.min(threads || engine.threads, engine.threads),
       optimize: options.graphOptimizationLevel !== "disabled",
+      reference: options.referenceKernels === true,
       fast: options.precision === "fast",
       fixedSizes: Object.entries(options.freeDimensionOverrides ?? {}),
     };
@@ -170,8 +171,10 @@ export declare namespace InferenceSession {
   interface SessionOptions {
     /** At most env.wasm.numThreads. */
     intraOpNumThreads?: number;
-    /** "disabled" runs the plain reference kernels; all the others mean "all". */
+    /** "disabled" leaves the graph as it is written; all the others mean "all". */
     graphOptimizationLevel?: "disabled" | "basic" | "extended" | "layout" | "all";
+    /** Runs the graph as it is written, on the plain and slow kernels that define each operator. */
+    referenceKernels?: boolean;
     freeDimensionOverrides?: { readonly [name: string]: number };
     externalData?: readonly ExternalDataFile[];
     enableProfiling?: boolean;

@@ -13,11 +13,11 @@ from tercel import errors
 X = np.array([3, -1, 2], np.float32)
 
 
-@pytest.fixture(params=[0, 99], ids=["off", "on"])
+@pytest.fixture(params=[True, False], ids=["off", "on"])
 def session_with(request):
     def make(text, run, infer=None, domain="mine", name="Op"):
         options = tercel.SessionOptions()
-        options.graph_optimization_level = tercel.GraphOptimizationLevel(request.param)
+        options.reference_kernels = request.param
         options.register_custom_op(domain, name, run, infer)
         return tercel.InferenceSession(parse_model(text, opset={"mine": 1}).SerializeToString(), options)
 

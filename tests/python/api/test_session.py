@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from support import assert_same, load, parse_model
+from support import AS_WRITTEN, assert_same, load, parse_model
 
 import tercel
 from tercel import errors
@@ -261,3 +261,20 @@ def test_a_result_keeps_its_memory_until_it_is_dropped():
         assert (result(9, size) == -9).all()
     session = None
     assert all((array == -value).all() for value, array in enumerate(kept))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_disabling_optimization_keeps_the_fast_kernels(dtype):
+    element = "float" if dtype == np.float32 else "float16"
+    text = f"g ({element}[1,32,6,6] x) => (y) {{ a = Conv(x, w) b = Conv(x, w) y = Div(a, b) }}"
+    model = parse_model(text, {"w": np.ones((32, 32, 1, 1), dtype)})
+    feeds = {"x": np.ones((1, 32, 6, 6), dtype)}
+
+    def convolutions(**options):
+        session = load(model, **options)
+        assert_same(session.run(None, feeds), [feeds["x"]])
+        return [step["kernel"][:8] for step in session.profile(feeds) if step["kernel"].startswith("Conv")]
+
+    assert convolutions() == ["Conv 1x1"]
+    assert convolutions(graph_optimization_level=AS_WRITTEN) == ["Conv 1x1"] * 2
+    assert convolutions(reference_kernels=True) == ["Conv"] * 2

@@ -335,6 +335,7 @@ def test_options_that_bear_on_results_are_not_ignored_in_silence(library):
     load_with("session.intra_op.allow_spinning", "0")
     load_with("session.set_denormal_as_zero", "0")
     load_with("tercel.precision", "fast")
+    load_with("tercel.reference_kernels", "1")
     assert warnings == []
     load_with("session.set_denormal_as_zero", "1")
     assert len(warnings) == 1 and "session.set_denormal_as_zero" in warnings[0]

@@ -1,7 +1,7 @@
 """Makes the graph of a seed, and checks that every way of running it gives its values."""
 
 import numpy as np
-from support import load
+from support import AS_WRITTEN, load
 
 from . import formulas, layers, memory, views
 from .graph import CASES, Graph, Unsuitable, require
@@ -88,13 +88,16 @@ def check_seed(seed, providers=None, strained=False):
     g, outputs = generate(seed, strained)
     model = g.model(outputs)
     reference, optimized = load(model, optimize=False), load(model, providers=providers)
+    paths = {"reference": reference, "optimized": optimized}
+    if not providers and seed % 2:
+        paths["as written"] = load(model, graph_optimization_level=AS_WRITTEN)
     # The first case runs again after the others have changed every shape; then into buffers, and strided.
     for turn, case in enumerate([*range(CASES), *[0] * (3 if strained else 1)]):
         feeds = {name: arrays[case] for name, arrays in g.feeds.items()}
         expected = [x.arrays[case] for x in outputs]
         if turn == CASES + 2:
             feeds = {name: memory.scattered(g, array) for name, array in feeds.items()}
-        for path, session in [("reference", reference), ("optimized", optimized)]:
+        for path, session in paths.items():
             for i, actual in enumerate(
                 memory.run_into_buffers(g, session, feeds, expected)
                 if turn == CASES + 1
