@@ -3,13 +3,15 @@
 #include <bit>
 #include <cmath>
 
+#include "core/parallel.h"
+
 namespace tercel {
 namespace {
 
 /// An integer for each number, equal where the numbers are as keys of the type `key_type`.
-Shape codes_of(const Tensor& numbers, DType key_type) {
+std::vector<int64_t> codes_of(const Tensor& numbers, DType key_type) {
   if (!is_float(key_type)) return to_vector<int64_t>(numbers);
-  Shape codes;
+  std::vector<int64_t> codes;
   codes.reserve(numbers.size());
   for (const double value : to_vector<double>(cast(numbers, key_type)))
     codes.push_back(std::isnan(value) ? -1 : std::bit_cast<int64_t>(value == 0 ? 0.0 : value));
@@ -18,31 +20,37 @@ Shape codes_of(const Tensor& numbers, DType key_type) {
 
 }  // namespace
 
-KeyIndex::KeyIndex(const Tensor& keys) : dtype_(keys.dtype()) {
+IntegerMap::IntegerMap(int64_t count)
+    : entries_(std::bit_ceil(static_cast<size_t>(3 * count + 2))),
+      shift_(64 - std::countr_zero(entries_.size())) {}
+
+KeyIndex::KeyIndex(const Tensor& keys) : dtype_(keys.dtype()), positions_(keys.size()) {
   int64_t position = 0;
   if (dtype_ == DType::String) {
-    for (const std::string& key : keys.span<const std::string>()) texts_[key] = position++;
+    texts_.assign(keys.data<std::string>(), keys.data<std::string>() + keys.size());
+    for (const std::string& text : texts_) positions_[code_of(text)] = position++;
   } else {
-    for (const int64_t code : codes_of(keys, dtype_)) numbers_[code] = position++;
+    for (const int64_t code : codes_of(keys, dtype_)) positions_[code] = position++;
   }
 }
 
-Shape KeyIndex::find(const Tensor& wanted) const {
+int64_t KeyIndex::code_of(const std::string& text) const {
+  for (auto code = static_cast<int64_t>(std::hash<std::string>()(text));; ++code) {
+    if (const int64_t position = positions_.find(code); position == kAbsent || texts_[position] == text)
+      return code;
+  }
+}
+
+std::vector<int64_t> KeyIndex::find(const Tensor& wanted) const {
   TERCEL_CHECK((dtype_ == DType::String) == (wanted.dtype() == DType::String),
                "the keys are {}, but the input is {}", dtype_, wanted);
-  const auto position_of = [](const auto& table, const auto& key) {
-    const auto found = table.find(key);
-    return found == table.end() ? kAbsent : found->second;
-  };
-  if (dtype_ == DType::String) {
-    Shape positions;
-    positions.reserve(wanted.size());
-    for (const std::string& key : wanted.span<const std::string>())
-      positions.push_back(position_of(texts_, key));
-    return positions;
-  }
-  Shape positions = codes_of(wanted, dtype_);
-  for (int64_t& code : positions) code = position_of(numbers_, code);
+  std::vector<int64_t> positions =
+      dtype_ == DType::String ? std::vector<int64_t>(wanted.size()) : codes_of(wanted, dtype_);
+  const std::string* texts = dtype_ == DType::String ? wanted.data<std::string>() : nullptr;
+  parallel_for(wanted.size(), texts ? 1024 : 16384, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i)
+      positions[i] = positions_.find(texts ? code_of(texts[i]) : positions[i]);
+  });
   if (is_float(wanted.dtype()) && !is_float(dtype_)) {
     // A float that no integer is near would otherwise find whichever one it is converted to.
     const auto values = to_vector<double>(wanted);

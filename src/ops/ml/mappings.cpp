@@ -2,6 +2,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/strided.h"
 #include "ops/key_index.h"
 #include "ops/ml/predictor.h"
 #include "ops/reference.h"
@@ -23,15 +24,15 @@ void copy_element(const Tensor& from, int64_t from_index, const Tensor& to, int6
 /// What LabelEncoder and CategoryMapper do.
 struct Lookup {
   KeyIndex keys;
+  /// The default, then one for each key.
   Tensor values;
-  Tensor fallback;
 
   Lookup(const Attributes& attributes, const Tensor& key_list, const Tensor& value_list)
-      : keys(key_list),
-        values(value_list.dense().owned()),
-        fallback(fallback_of(attributes, values.dtype())) {
-    TERCEL_CHECK(key_list.size() == values.size(), ErrorCode::InvalidModel,
-                 "there are {} keys, but {} values", key_list.size(), values.size());
+      : keys(key_list), values(Tensor::empty(value_list.dtype(), {1 + value_list.size()})) {
+    TERCEL_CHECK(key_list.size() == value_list.size(), ErrorCode::InvalidModel,
+                 "there are {} keys, but {} values", key_list.size(), value_list.size());
+    copy(fallback_of(attributes, values.dtype()).reshaped({}), narrow(values, 0, 0, 1));
+    copy(value_list.reshaped({value_list.size()}), narrow(values, 0, 1, value_list.size()));
   }
 
   static Tensor fallback_of(const Attributes& attributes, DType dtype) {
@@ -50,10 +51,13 @@ struct Lookup {
 
   void operator()(RunContext& context) const {
     const Tensor& output = context.output();
-    int64_t index = 0;
-    for (const int64_t position : keys.find(context.input(0)))
-      position == KeyIndex::kAbsent ? copy_element(fallback, 0, output, index++)
-                                    : copy_element(values, position, output, index++);
+    const auto positions = keys.find(context.input(0));
+    const auto pick = [&]<class T>(T* to) {
+      for (const int64_t position : positions) *to++ = static_cast<const T*>(values.raw())[1 + position];
+    };
+    if (output.dtype() == DType::Float32) return pick(output.data<float>());
+    if (output.dtype() == DType::Int64) return pick(output.data<int64_t>());
+    for (int64_t i = 0; i < output.size(); ++i) copy_element(values, 1 + positions[i], output, i);
   }
 };
 
@@ -144,7 +148,7 @@ ReferenceKernel prepare_one_hot(const Node& node) {
     const auto output = context.output().span<float>();
     const int64_t width = context.output().dim(-1);
     std::fill(output.begin(), output.end(), 0.0f);
-    const Shape positions = categories.find(context.input(0));
+    const auto positions = categories.find(context.input(0));
     for (int64_t i = 0; i < std::ssize(positions); ++i) {
       TERCEL_CHECK(allows_unknown || positions[i] != KeyIndex::kAbsent,
                    "element {} of the input is not one of the categories", i);
@@ -163,7 +167,7 @@ ReferenceKernel prepare_dict_vectorizer(const Node& node) {
   return [vocabulary = KeyIndex(kVocabulary.read(node.attributes))](RunContext& context) {
     const Value& map = context.value(0);
     const Tensor row = Tensor::zeros(map.values().dtype(), context.output().shape());
-    const Shape columns = vocabulary.find(map.keys());
+    const auto columns = vocabulary.find(map.keys());
     for (int64_t i = 0; i < std::ssize(columns); ++i) {
       if (columns[i] != KeyIndex::kAbsent) copy_element(map.values(), i, row, columns[i]);
     }

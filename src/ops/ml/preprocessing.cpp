@@ -58,8 +58,11 @@ void run_imputer(RunContext& context) {
   for_each_row(context, fills.size(), [&]<class T>(const T* from, T* to, int64_t length) {
     const T missing = *replaced.data<T>();
     const T* fill = fills.data<T>();
-    for (int64_t i = 0; i < length; ++i)
-      to[i] = (std::isnan(missing) ? std::isnan(from[i]) : from[i] == missing) ? fill[i] : from[i];
+    const bool misses_nan = std::isnan(missing);
+    for (int64_t i = 0; i < length; ++i) {
+      const T value = from[i], other = fill[i];
+      to[i] = (misses_nan ? std::isnan(value) : value == missing) ? other : value;
+    }
   });
 }
 

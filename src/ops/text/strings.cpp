@@ -69,7 +69,9 @@ void run_concat(RunContext& context) {
   const auto* back = context.input(1).data<const std::string>();
   loop.for_rows([&](const int64_t* at, int64_t count) {
     for (int64_t i = 0; i < count; ++i)
-      joined[at[0] + i * loop.step(0)] = front[at[1] + i * loop.step(1)] + back[at[2] + i * loop.step(2)];
+      joined[at[0] + i * loop.step(0)]
+          .assign(front[at[1] + i * loop.step(1)])
+          .append(back[at[2] + i * loop.step(2)]);
   });
 }
 
@@ -107,7 +109,11 @@ Tokens split_at_spaces(std::string_view text, uint64_t most_splits) {
     while (const size_t size = space_size(text)) text.remove_prefix(size);
     if (text.empty()) return tokens;
     size_t end = tokens.size() == most_splits ? text.size() : 0;
-    while (end < text.size() && space_size(text.substr(end)) == 0) end += character_size(text.substr(end));
+    while (end < text.size()) {
+      const bool is_visible_ascii = static_cast<signed char>(text[end]) > ' ';
+      if (!is_visible_ascii && space_size(text.substr(end)) > 0) break;
+      end += is_visible_ascii ? 1 : character_size(text.substr(end));
+    }
     tokens.push_back(text.substr(0, end));
     text.remove_prefix(end);
   }

@@ -29,7 +29,7 @@ Tensor pool_of(const Attributes& attributes) {
                                         : Tensor::of(attributes.integers("pool_int64s"));
 }
 
-/// The pool is a trie over the numbers that `tokens_` gives to tokens.
+/// The pool is a trie over the numbers that `tokens_` gives to tokens. They number its first nodes too.
 class NgramCounter {
  public:
   explicit NgramCounter(const Attributes& attributes, const Tensor& pool)
@@ -38,7 +38,9 @@ class NgramCounter {
         longest_(attributes.integer("max_gram_length")),
         most_skipped_(attributes.integer("max_skip_count")),
         token_count_(pool.size()),
-        tokens_(pool) {
+        tokens_(pool),
+        children_(pool.size()),
+        columns_(pool.size(), KeyIndex::kAbsent) {
     TERCEL_CHECK(shortest_ >= 1 && longest_ >= shortest_ && most_skipped_ >= 0, ErrorCode::InvalidModel,
                  "n-grams cannot have {} to {} tokens, with {} skipped", shortest_, longest_, most_skipped_);
     const Shape& columns = attributes.integers("ngram_indexes");
@@ -49,7 +51,7 @@ class NgramCounter {
       weights_ = Tensor::zeros(DType::Float32, {column_count(attributes)});
       for (size_t i = 0; i < weights.size(); ++i) weights_.data<float>()[columns[i]] = weights[i];
     }
-    const Shape numbers = tokens_.find(pool);
+    const auto numbers = tokens_.find(pool);
     const Shape& starts = attributes.integers("ngram_counts");
     size_t ngram = 0;
     for (int64_t length = 1; length <= std::ssize(starts); ++length) {
@@ -68,7 +70,7 @@ class NgramCounter {
 
   void operator()(RunContext& context) const {
     const Tensor& input = context.input(0);
-    const Shape numbers = tokens_.find(input);
+    const auto numbers = tokens_.find(input);
     const int64_t length = input.rank() == 0 ? 1 : input.dim(-1);
     const int64_t width = context.output().dim(-1);
     const auto output = context.output().span<float>();
@@ -83,11 +85,14 @@ class NgramCounter {
   enum class Mode : uint8_t { Counts, Presence, WeightedCounts };
 
   void insert(std::span<const int64_t> ngram, int64_t column) {
-    int64_t node = 0;
-    for (const int64_t token : ngram) {
-      const auto [edge, is_new] = children_.try_emplace(node * token_count_ + token, std::ssize(columns_));
-      if (is_new) columns_.push_back(KeyIndex::kAbsent);
-      node = edge->second;
+    int64_t node = ngram[0];
+    for (const int64_t token : ngram.subspan(1)) {
+      int64_t& child = children_[node * token_count_ + token];
+      if (child == IntegerMap::kAbsent) {
+        child = std::ssize(columns_);
+        columns_.push_back(KeyIndex::kAbsent);
+      }
+      node = child;
     }
     columns_[node] = column;
   }
@@ -98,9 +103,8 @@ class NgramCounter {
     int64_t node = 0;
     for (int64_t i = start, length = 1; i < std::ssize(row) && length <= longest_; i += step, ++length) {
       if (row[i] == KeyIndex::kAbsent) return;
-      const auto edge = children_.find(node * token_count_ + row[i]);
-      if (edge == children_.end()) return;
-      node = edge->second;
+      node = length == 1 ? row[i] : children_.find(node * token_count_ + row[i]);
+      if (node == IntegerMap::kAbsent) return;
       if (length >= shortest && columns_[node] != KeyIndex::kAbsent) counts[columns_[node]] += 1;
     }
   }
@@ -125,9 +129,9 @@ class NgramCounter {
   KeyIndex tokens_;
   /// One for each column, or none.
   Tensor weights_;
-  std::unordered_map<int64_t, int64_t> children_;
+  IntegerMap children_;
   /// For each node of the trie, the column of the n-gram that ends there.
-  Shape columns_ = {KeyIndex::kAbsent};
+  std::vector<int64_t> columns_;
 };
 
 }  // namespace
