@@ -58,6 +58,26 @@ std::vector<RecurrentActivation> activations_of(const Attributes& attributes, Ce
   return activations;
 }
 
+template <class T>
+void apply_activation(const RecurrentActivation& activation, T* values, int64_t count) {
+  const T alpha = activation.alpha, beta = activation.beta;
+  const auto apply = [&](const auto& function) { std::transform(values, values + count, values, function); };
+  switch (activation.kind) {
+    case Kind::Sigmoid: return apply([](T x) { return 1 / (1 + std::exp(-x)); });
+    case Kind::Tanh: return apply([](T x) { return std::tanh(x); });
+    case Kind::Relu: return apply([](T x) { return std::max<T>(x, 0); });
+    case Kind::Affine: return apply([=](T x) { return alpha * x + beta; });
+    case Kind::LeakyRelu: return apply([=](T x) { return x >= 0 ? x : alpha * x; });
+    case Kind::ThresholdedRelu: return apply([=](T x) { return x < alpha ? 0 : x; });
+    case Kind::ScaledTanh: return apply([=](T x) { return alpha * std::tanh(beta * x); });
+    case Kind::HardSigmoid: return apply([=](T x) { return std::clamp<T>(alpha * x + beta, 0, 1); });
+    case Kind::Elu: return apply([=](T x) { return x >= 0 ? x : alpha * std::expm1(x); });
+    case Kind::Softsign: return apply([](T x) { return x / (1 + std::abs(x)); });
+    case Kind::Softplus:
+      return apply([](T x) { return std::max<T>(x, 0) + std::log1p(std::exp(-std::abs(x))); });
+  }
+}
+
 /// Shows a tensor of the node's layout with its batch axis second to last, as layout 0 has it.
 Tensor time_major(const Recurrent& recurrent, const Tensor& tensor) {
   if (!recurrent.batch_first) return tensor;
@@ -68,11 +88,9 @@ Tensor time_major(const Recurrent& recurrent, const Tensor& tensor) {
 template <class T>
 class Pass {
  public:
-  Pass(const RunContext& context, const Recurrent& recurrent, const RecurrentMath<T>& math, int direction,
-       int64_t batch, int64_t hidden)
+  Pass(const RunContext& context, const Recurrent& recurrent, int direction, int64_t batch, int64_t hidden)
       : context_(context),
         recurrent_(recurrent),
-        math_(math),
         direction_(direction),
         batch_(batch),
         hidden_(hidden),
@@ -89,7 +107,7 @@ class Pass {
   void run(const Tensor& x, const Shape& lengths) {
     const int64_t steps = *std::ranges::max_element(lengths);
     const Tensor projected = Tensor::empty(x.dtype(), {steps, batch_, width_});
-    math_.multiply({kW, direction_, 0, width_, steps * batch_, x.data<T>(), projected.data<T>()});
+    multiply(kW, 0, width_, steps * batch_, x.data<T>(), projected.data<T>());
     const bool backwards = recurrent_.reverses && direction_ == recurrent_.directions - 1;
     const Tensor y = context_.wants(0) ? time_major(recurrent_, context_.output(0)) : Tensor();
     for (int64_t count = 0; count < x.dim(0); ++count) {
@@ -125,18 +143,31 @@ class Pass {
   }
   T* state(int index, int64_t item) const { return states_[index].template data<T>() + item * hidden_; }
 
+  /// Multiplies dense rows by the transpose of rows [first, first + count) of W or R.
+  void multiply(Recurrent::Input index, int64_t first, int64_t count, int64_t rows, const T* in,
+                T* out) const {
+    const Tensor& weight = context_.input(index);
+    const int64_t depth = weight.dim(2);
+    parallel_items(count, rows * depth, [&](int64_t column) {
+      const T* w = weight.data<T>() + (direction_ * weight.dim(1) + first + column) * depth;
+      for (int64_t row = 0; row < rows; ++row)
+        out[row * count + column] =
+            static_cast<T>(sum_of(depth, [=, x = in + row * depth](int64_t k) { return x[k] * w[k]; }));
+    });
+  }
+
   void activate(int function, T* values, int64_t count) const {
     if (const T clip = recurrent_.clip; std::isfinite(clip)) {
       for (int64_t i = 0; i < count; ++i) values[i] = std::clamp(values[i], -clip, clip);
     }
-    math_.activate(functions_[function], values, count);
+    apply_activation(functions_[function], values, count);
   }
 
   void step(T* projected, int64_t time, const Shape& lengths) {
     const bool is_gru = recurrent_.cell == Cell::Gru;
     const bool resets_first = is_gru && !recurrent_.linear_before_reset;
     const int64_t multiplied = resets_first ? 2 * hidden_ : width_, summed = is_gru ? 2 * hidden_ : width_;
-    math_.multiply({kR, direction_, 0, multiplied, batch_, state(0, 0), sums_.data()});
+    multiply(kR, 0, multiplied, batch_, state(0, 0), sums_.data());
     const auto for_items = [&](const auto& body) {
       for (int64_t item = 0; item < batch_; ++item) {
         if (time < lengths[item]) body(item, projected + item * width_);
@@ -153,7 +184,7 @@ class Pass {
                      std::multiplies());
     });
     if (!resets_first) return;
-    math_.multiply({kR, direction_, 2 * hidden_, hidden_, batch_, reset_.data(), candidates_.data()});
+    multiply(kR, 2 * hidden_, hidden_, batch_, reset_.data(), candidates_.data());
     for_items([&](int64_t item, T* gates) {
       finish_gru(gates, candidates_.data() + item * hidden_, state(0, item));
     });
@@ -187,13 +218,12 @@ class Pass {
     for (int64_t i = 0; i < hidden_; ++i) hidden[i] = cell[i] = forget[i] * cell[i] + input[i] * candidate[i];
     open(output);
     // Only the gates are clipped, not the cell.
-    math_.activate(functions_[2], hidden, hidden_);
+    apply_activation(functions_[2], hidden, hidden_);
     for (int64_t i = 0; i < hidden_; ++i) hidden[i] *= output[i];
   }
 
   const RunContext& context_;
   const Recurrent& recurrent_;
-  const RecurrentMath<T>& math_;
   const int direction_;
   const int64_t batch_, hidden_, width_;
   const RecurrentActivation* functions_;
@@ -203,28 +233,6 @@ class Pass {
   std::vector<T> sums_, reset_, candidates_;
 };
 
-template <class T>
-class PlainMath final : public RecurrentMath<T> {
- public:
-  explicit PlainMath(const RunContext& context) : context_(context) {}
-
-  void multiply(const typename RecurrentMath<T>::Product& product) const override {
-    const Tensor& weight = context_.input(product.weight);
-    const int64_t depth = weight.dim(2);
-    parallel_items(product.count, product.rows * depth, [&](int64_t column) {
-      const T* w = weight.data<T>() + (product.direction * weight.dim(1) + product.first + column) * depth;
-      for (int64_t row = 0; row < product.rows; ++row) {
-        const T* x = product.in + row * depth;
-        product.out[row * product.count + column] =
-            static_cast<T>(sum_of(depth, [=](int64_t k) { return x[k] * w[k]; }));
-      }
-    });
-  }
-
- private:
-  const RunContext& context_;
-};
-
 void infer_network(InferContext& context) {
   const Recurrent recurrent = recurrent_of(context.node);
   context.require_same_dtype({kX, kW, kR});
@@ -232,13 +240,32 @@ void infer_network(InferContext& context) {
                                                            : context.shape(kR, 3)[2];
   require_shape(context, kW, {recurrent.directions, hidden * recurrent.gates, context.shape(kX, 3)[2]});
   require_shape(context, kR, {recurrent.directions, hidden * recurrent.gates, hidden});
-  infer_recurrent(context, recurrent, hidden);
+  require_floats(context, {kX});
+  context.require_same_dtype({kX, kBias, kInitialHidden, kInitialCell, kPeepholes});
+  const Dims x = context.shape(kX, 3);
+  const Dim &steps = x[recurrent.batch_first ? 1 : 0], &batch = x[recurrent.batch_first ? 0 : 1];
+  const Dim directions = recurrent.directions;
+  const Dims state =
+      recurrent.batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
+  require_shape(context, kBias, {directions, hidden * (2 * recurrent.gates)});
+  require_shape(context, kLengths, {batch});
+  require_shape(context, kInitialHidden, state);
+  require_shape(context, kInitialCell, state);
+  require_shape(context, kPeepholes, {directions, hidden * 3});
+  context.set_shape(0, recurrent.batch_first ? Dims{batch, steps, directions, hidden}
+                                             : Dims{steps, directions, batch, hidden});
+  for (const int index : {1, 2}) context.set_shape(index, state);
 }
 
 ReferenceKernel prepare_network(const Node& node) {
   return [recurrent = recurrent_of(node)](RunContext& context) {
-    dispatch<float, double>(context.input(kX).dtype(), [&]<class T>(T) {
-      run_recurrent(context, recurrent, context.input(kR).dim(2), PlainMath<T>(context));
+    const Tensor x = time_major(recurrent, context.input(kX)).dense();
+    const Shape lengths = context.has(kLengths) ? context.integers("", kLengths) : Shape(x.dim(1), x.dim(0));
+    if (lengths.empty()) return;
+    check_sequence_lengths(lengths, x.dim(0));
+    dispatch<float, double>(x.dtype(), [&]<class T>(T) {
+      for (int direction = 0; direction < recurrent.directions; ++direction)
+        Pass<T>(context, recurrent, direction, x.dim(1), context.input(kR).dim(2)).run(x, lengths);
     });
   };
 }
@@ -270,60 +297,6 @@ void check_sequence_lengths(const Shape& lengths, int64_t steps) {
     TERCEL_CHECK(length >= 0 && length <= steps, "sequence_lens holds {}, but there are {} steps", length,
                  steps);
 }
-
-void infer_recurrent(InferContext& context, const Recurrent& recurrent, const Dim& hidden) {
-  require_floats(context, {kX});
-  context.require_same_dtype({kX, kBias, kInitialHidden, kInitialCell, kPeepholes});
-  const Dims x = context.shape(kX, 3);
-  const Dim &steps = x[recurrent.batch_first ? 1 : 0], &batch = x[recurrent.batch_first ? 0 : 1];
-  const Dim directions = recurrent.directions;
-  const Dims state =
-      recurrent.batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
-  require_shape(context, kBias, {directions, hidden * (2 * recurrent.gates)});
-  require_shape(context, kLengths, {batch});
-  require_shape(context, kInitialHidden, state);
-  require_shape(context, kInitialCell, state);
-  require_shape(context, kPeepholes, {directions, hidden * 3});
-  context.set_shape(0, recurrent.batch_first ? Dims{batch, steps, directions, hidden}
-                                             : Dims{steps, directions, batch, hidden});
-  for (const int index : {1, 2}) context.set_shape(index, state);
-}
-
-template <class T>
-void RecurrentMath<T>::activate(const RecurrentActivation& activation, T* values, int64_t count) const {
-  const T alpha = activation.alpha, beta = activation.beta;
-  const auto apply = [&](const auto& function) { std::transform(values, values + count, values, function); };
-  switch (activation.kind) {
-    case Kind::Sigmoid: return apply([](T x) { return 1 / (1 + std::exp(-x)); });
-    case Kind::Tanh: return apply([](T x) { return std::tanh(x); });
-    case Kind::Relu: return apply([](T x) { return std::max<T>(x, 0); });
-    case Kind::Affine: return apply([=](T x) { return alpha * x + beta; });
-    case Kind::LeakyRelu: return apply([=](T x) { return x >= 0 ? x : alpha * x; });
-    case Kind::ThresholdedRelu: return apply([=](T x) { return x < alpha ? 0 : x; });
-    case Kind::ScaledTanh: return apply([=](T x) { return alpha * std::tanh(beta * x); });
-    case Kind::HardSigmoid: return apply([=](T x) { return std::clamp<T>(alpha * x + beta, 0, 1); });
-    case Kind::Elu: return apply([=](T x) { return x >= 0 ? x : alpha * std::expm1(x); });
-    case Kind::Softsign: return apply([](T x) { return x / (1 + std::abs(x)); });
-    case Kind::Softplus:
-      return apply([](T x) { return std::max<T>(x, 0) + std::log1p(std::exp(-std::abs(x))); });
-  }
-}
-
-template <class T>
-void run_recurrent(const RunContext& context, const Recurrent& recurrent, int64_t hidden,
-                   const RecurrentMath<T>& math) {
-  const Tensor x = time_major(recurrent, context.input(kX)).dense();
-  const Shape lengths = context.has(kLengths) ? context.integers("", kLengths) : Shape(x.dim(1), x.dim(0));
-  if (lengths.empty()) return;
-  check_sequence_lengths(lengths, x.dim(0));
-  for (int direction = 0; direction < recurrent.directions; ++direction) {
-    Pass<T>(context, recurrent, math, direction, x.dim(1), hidden).run(x, lengths);
-  }
-}
-
-template class RecurrentMath<float>;
-template class RecurrentMath<double>;
-template void run_recurrent(const RunContext&, const Recurrent&, int64_t, const RecurrentMath<float>&);
 
 std::span<const OpDef> recurrent_operators() {
   static const OpDef ops[] = {

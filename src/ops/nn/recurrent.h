@@ -1,4 +1,4 @@
-// RNN, GRU and LSTM: their attributes, their shape rule, and a driver that leaves the arithmetic open.
+// RNN, GRU and LSTM: their attributes.
 #pragma once
 
 #include "ops/op.h"
@@ -49,37 +49,5 @@ struct Recurrent {
 /// For a node of one of the three standard operators.
 Recurrent recurrent_of(const Node& node);
 void check_sequence_lengths(const Shape& lengths, int64_t steps);
-
-/// The shape rule for everything but W and R, whose layout an operator may change.
-void infer_recurrent(InferContext& context, const Recurrent& recurrent, const Dim& hidden);
-
-/// The heavy parts of a recurrent network, in float or double.
-template <class T>
-class RecurrentMath {
- public:
-  /// Multiplies `rows` dense rows at `in` by the transpose of rows [first, first + count) of one direction's
-  /// weight, which is kW or kR. It overwrites `rows` dense rows of `count` elements at `out`.
-  struct Product {
-    Recurrent::Input weight;
-    int direction;
-    int64_t first, count, rows;
-    const T* in;
-    T* out;
-  };
-  virtual void multiply(const Product& product) const = 0;
-  /// In place.
-  virtual void activate(const RecurrentActivation& activation, T* values, int64_t count) const;
-
- protected:
-  ~RecurrentMath() = default;
-};
-
-/// Runs the node, reading W and R only through `math`.
-template <class T>
-void run_recurrent(const RunContext& context, const Recurrent& recurrent, int64_t hidden,
-                   const RecurrentMath<T>& math);
-
-extern template class RecurrentMath<float>;
-extern template class RecurrentMath<double>;
 
 }  // namespace tercel

@@ -1,4 +1,4 @@
-// RNN, GRU and LSTM with the usual activations. One product projects the inputs of all steps; then each
+// RNN, GRU and LSTM. One product projects the inputs of all steps; then each
 // direction, and each part of the batch, goes through time on its own.
 #include "ops/nn/recurrent.h"
 
@@ -22,8 +22,10 @@ constexpr int64_t kFewestItems = 4;
 
 class Network final : public Kernel {
  public:
-  Network(const Lowering& lowering, const Node& node, const Recurrent& recurrent)
+  Network(const Lowering& lowering, const Node& node, const Recurrent& recurrent,
+          std::vector<CellOptions> options)
       : recurrent_(recurrent),
+        options_(std::move(options)),
         hidden_(constant_of(node.input(kR))->dim(2)),
         width_(recurrent.gates * hidden_),
         resets_first_(recurrent.cell == Cell::Gru && !recurrent.linear_before_reset) {
@@ -68,6 +70,7 @@ class Network final : public Kernel {
       return context.node.input(index) ? &context.dense_input(index) : nullptr;
     };
     job.lengths = optional(kLengths);
+    job.peepholes = optional(kPeepholes);
     job.initial[0] = optional(kInitialHidden);
     job.initial[1] = optional(kInitialCell);
     job.projected = &context.scratch(DType::Float32, {job.steps * job.batch, matrices_[0].columns});
@@ -84,7 +87,8 @@ class Network final : public Kernel {
     const Tensor& x;
     int time_axis;
     int64_t steps, batch;
-    const Tensor *outputs[3] = {}, *initial[2] = {}, *lengths = nullptr, *projected = nullptr;
+    const Tensor *outputs[3] = {}, *initial[2] = {}, *lengths = nullptr, *peepholes = nullptr,
+                 *projected = nullptr;
     /// For each direction and item: the hidden state, the cell's, and the gates' sums.
     const Tensor* states = nullptr;
 
@@ -148,6 +152,8 @@ class Network final : public Kernel {
       }
       const CellKernels& cells = kernels<CellKernels>();
       const Recurrent& recurrent = net.recurrent_;
+      CellOptions options = net.options_.empty() ? CellOptions{} : net.options_[direction];
+      if (peepholes) options.peepholes = peepholes->data<float>() + direction * 3 * size;
       const bool backwards = recurrent.reverses && direction == recurrent.directions - 1;
       const PackedMatrix* weights = &net.matrices_[1 + direction * (net.resets_first_ ? 2 : 1)];
       for (int64_t count = 0; count < steps; ++count) {
@@ -159,7 +165,8 @@ class Network final : public Kernel {
             if (time >= counts[item]) continue;
             cell({projected->data<float>() + (time * batch + item) * projected->dim(1) +
                       direction * net.width_,
-                  state(2, item), state(0, item), state(1, item), size});
+                  state(2, item), state(0, item), state(1, item), size,
+                  net.options_.empty() ? nullptr : &options});
           }
         };
         advance(0, recurrent.cell == Cell::Lstm  ? cells.lstm
@@ -183,26 +190,48 @@ class Network final : public Kernel {
   };
 
   Recurrent recurrent_;
+  /// For each direction, unless the cell is the usual one.
+  std::vector<CellOptions> options_;
   int64_t hidden_, width_;
   bool resets_first_;
   /// W, then R for each direction: in two parts if the state is reset between them.
   std::vector<PackedMatrix> matrices_;
 };
 
-bool is_usual(const Recurrent& recurrent) {
+std::optional<Activation> vector_form(const RecurrentActivation& given) {
   using Kind = RecurrentActivation::Kind;
+  switch (given.kind) {
+    case Kind::Sigmoid: return Activation{Activation::Kind::Sigmoid};
+    case Kind::Tanh: return Activation{Activation::Kind::Tanh};
+    case Kind::Relu: return Activation{Activation::Kind::Clamp, 0, INFINITY};
+    case Kind::LeakyRelu: return Activation{Activation::Kind::Leaky, given.alpha};
+    case Kind::HardSigmoid: return Activation{Activation::Kind::HardSigmoid, given.alpha, given.beta};
+    default: return std::nullopt;
+  }
+}
+
+/// Nothing if the kernels lack an activation.
+std::optional<std::vector<CellOptions>> options_of(const Node& node, const Recurrent& recurrent) {
+  using Kind = Activation::Kind;
+  std::vector<CellOptions> options(recurrent.directions,
+                                   {{}, recurrent.clip, recurrent.couples_input_and_forget});
+  bool is_usual =
+      std::isinf(recurrent.clip) && !recurrent.couples_input_and_forget && !node.input(kPeepholes);
   const size_t each = recurrent.activations.size() / recurrent.directions;
   for (size_t i = 0; i < recurrent.activations.size(); ++i) {
-    if (recurrent.activations[i].kind != (each > 1 && i % each == 0 ? Kind::Sigmoid : Kind::Tanh))
-      return false;
+    const auto function = vector_form(recurrent.activations[i]);
+    if (!function) return std::nullopt;
+    options[i / each].functions[i % each] = *function;
+    is_usual &= function->kind == (each > 1 && i % each == 0 ? Kind::Sigmoid : Kind::Tanh);
   }
-  return std::isinf(recurrent.clip) && !recurrent.couples_input_and_forget;
+  if (is_usual) options.clear();
+  return options;
 }
 
 }  // namespace
 
 bool lower_recurrent(const Lowering& lowering, Node& node) {
-  if ((!node.is("LSTM") && !node.is("GRU") && !node.is("RNN")) || node.input(kPeepholes)) return false;
+  if (!node.is("LSTM") && !node.is("GRU") && !node.is("RNN")) return false;
   const Tensor* weights = constant_of(node.input(kW));
   const Tensor* recurrence = constant_of(node.input(kR));
   const Tensor* bias = constant_of(node.input(kBias));
@@ -212,12 +241,13 @@ bool lower_recurrent(const Lowering& lowering, Node& node) {
   }
   const Recurrent recurrent = recurrent_of(node);
   const int64_t columns = recurrent.directions * recurrent.gates * recurrence->dim(2);
-  if (!is_usual(recurrent) || weights->dim(0) * weights->dim(1) != columns ||
+  auto options = options_of(node, recurrent);
+  if (!options || weights->dim(0) * weights->dim(1) != columns ||
       recurrence->dim(0) * recurrence->dim(1) != columns ||
       (node.input(kBias) && (!bias || bias->size() != 2 * columns))) {
     return false;
   }
-  attach_kernel(node, std::make_shared<Network>(lowering, node, recurrent));
+  attach_kernel(node, std::make_shared<Network>(lowering, node, recurrent, std::move(*options)));
   for (const int index : {kW, kR}) absorb_input(lowering.graph, node, index);
   return true;
 }

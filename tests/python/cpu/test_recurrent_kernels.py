@@ -9,7 +9,7 @@ import tercel
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
-def network(net, op, steps, batch, hidden, lengths=None):
+def network(net, op, steps, batch, hidden, lengths=None, unusual=False):
     rng = net.rng
     direction, layout = pick(rng, "forward", "reverse", "bidirectional"), pick(rng, 0, 0, 1)
     directions, width, depth = 1 + (direction == "bidirectional"), GATES[op] * hidden, pick(rng, 3, 130)
@@ -29,6 +29,13 @@ def network(net, op, steps, batch, hidden, lengths=None):
     ]
     settings = {"linear_before_reset": pick(rng, 0, 1)} if op == "GRU" else {}
     settings |= {"hidden_size": hidden, "direction": direction, "layout": layout}
+    if unusual:
+        functions = ["Sigmoid", "HardSigmoid"], ["Tanh", "Relu", "LeakyRelu"], ["Tanh", "Relu"]
+        functions = {"RNN": functions[1:2], "GRU": functions[:2], "LSTM": functions}[op] * directions
+        settings |= {"activations": [pick(rng, *names) for names in functions], "clip": pick(rng, None, 0.8)}
+        if op == "LSTM":
+            inputs.append(pick(rng, None, floats(rng, directions, 3 * hidden)))
+            settings["input_forget"] = pick(rng, 0, 1)
     return net(op, x, *inputs, outputs=2 + (op == "LSTM"), **settings)
 
 
@@ -40,6 +47,13 @@ def test_random_network(op, seed):
     steps, batch = pick(rng, 0, 1, 6, 11), pick(rng, 1, 3, 14)
     lengths = pick(rng, None, rng.integers(0, steps + 1, batch))
     net.check(*network(net, op, steps, batch, pick(rng, 1, 16, 37, 70), lengths))
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("op", GATES)
+def test_clips_peepholes_and_other_activations(op, seed):
+    net = Net([seed, GATES[op]])
+    net.check(*network(net, op, 4, 3, pick(net.rng, 1, 37), unusual=True))
 
 
 @pytest.mark.parametrize("op", GATES)

@@ -1,9 +1,19 @@
-// One step of a recurrent cell with the usual activations, for one item of a batch.
+// One step of a recurrent cell, for one item of a batch.
 #pragma once
 
-#include <cstdint>
+#include "providers/cpu/kernels/finish.h"
 
 namespace tercel::cpu {
+
+/// What one direction of an unusual cell does otherwise.
+struct CellOptions {
+  /// f, g and h.
+  Activation functions[3];
+  float clip;
+  bool couples_input_and_forget;
+  /// Null, or three rows.
+  const float* peepholes;
+};
 
 struct CellStep {
   /// What the input and the last state give: `size` floats for each gate, in ONNX's order.
@@ -11,6 +21,8 @@ struct CellStep {
   /// Both are updated.
   float *hidden, *cell;
   int64_t size;
+  /// Null for the usual cell.
+  const CellOptions* options;
 };
 
 struct CellKernels {
