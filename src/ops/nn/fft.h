@@ -19,10 +19,13 @@ class Fft {
  public:
   explicit Fft(int64_t length);
 
-  void transform(Signals& signals) const;
+  /// The last one that this thread asked for, if it has that length and that is not great.
+  static std::shared_ptr<const Fft> of_length(int64_t length);
+
+  /// `spare` is working memory of the same size.
+  void transform(Signals& signals, Signals& spare) const;
 
  private:
-  void transform_by_factors(Signals& signals) const;
   void transform_by_chirp(Signals& signals) const;
 
   int64_t length_;

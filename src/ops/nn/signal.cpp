@@ -38,6 +38,8 @@ struct Transform {
 
   void load(const Line& line, Signals& signals, int64_t lane) const {
     const int64_t count = std::min(line.count, mirrors ? length / 2 + 1 : length);
+    for (int64_t i = count; i < length; ++i)
+      signals.real[i * signals.lanes + lane] = signals.imaginary[i * signals.lanes + lane] = 0;
     for (int64_t i = 0; i < count; ++i) {
       const double weight = window ? window[i] : 1;
       const double real = line.first[i * line.stride] * weight;
@@ -62,14 +64,17 @@ struct Transform {
   }
 
   void run(int64_t lines, FunctionRef<Line(int64_t)> input, FunctionRef<Line(int64_t)> output) const {
-    constexpr int64_t kLanes = 16;
-    const Fft fft(length);
-    parallel_items(ceil_div(lines, kLanes), 32 * kLanes * length, [&](int64_t block) {
-      Signals signals(length, std::min(kLanes, lines - block * kLanes));
-      for (int64_t lane = 0; lane < signals.lanes; ++lane) load(input(block * kLanes + lane), signals, lane);
-      fft.transform(signals);
-      for (int64_t lane = 0; lane < signals.lanes; ++lane)
-        store(signals, lane, output(block * kLanes + lane));
+    // As many signals go side by side as leave a pass in the first-level cache.
+    const int64_t lanes = std::clamp<int64_t>(1024 / length / 2 * 2, 2, 16);
+    const auto fft = Fft::of_length(length);
+    parallel_for(ceil_div(lines, lanes), ceil_div(4096, lanes * length), [&](int64_t begin, int64_t end) {
+      Signals signals(length, std::min(lanes, lines)), spare = signals;
+      for (int64_t first = begin * lanes; first < end * lanes; first += lanes) {
+        const int64_t count = std::min(lanes, lines - first);
+        for (int64_t lane = 0; lane < count; ++lane) load(input(first + lane), signals, lane);
+        fft->transform(signals, spare);
+        for (int64_t lane = 0; lane < count; ++lane) store(signals, lane, output(first + lane));
+      }
     });
   }
 };
@@ -166,9 +171,13 @@ void cosine_window(const RunContext& context, double a0, double a1, double a2) {
   std::vector<double> values(context.output().size());
   const int64_t period = std::ssize(values) - (context.attributes.flag("periodic", true) ? 0 : 1);
   for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (period - i < i) {
+      values[i] = values[period - i];
+      continue;
+    }
     // A symmetric window of one sample is its own peak.
-    const double angle = std::numbers::pi * (period == 0 ? 1 : 2.0 * i / period);
-    values[i] = a0 - a1 * std::cos(angle) + a2 * std::cos(2 * angle);
+    const double cosine = period == 0 ? -1 : std::cos(std::numbers::pi * (2.0 * i / period));
+    values[i] = a0 - a1 * cosine + a2 * (2 * cosine * cosine - 1);
   }
   convert(Tensor::of(values), context.output());
 }
@@ -188,7 +197,9 @@ void infer_mel(InferContext& context) {
 }
 
 void run_mel(RunContext& context) {
-  const Tensor weights = Tensor::zeros(DType::Float64, context.output().shape());
+  const Tensor& weights = context.output();
+  auto* bytes = static_cast<std::byte*>(weights.raw());
+  std::fill_n(bytes, weights.bytes(), std::byte{});
   const int64_t bins = weights.dim(0), filters = weights.dim(1);
   const auto number = [&](int index) { return to_scalar<double>(context.input(index)); };
   // The mel scale is a multiple of this logarithm, and the multiple cancels.
@@ -200,15 +211,16 @@ void run_mel(RunContext& context) {
                  number(2));
     return static_cast<int64_t>(bin);
   };
-  for (int64_t filter = 0; filter < filters; ++filter) {
-    const int64_t left = edge(filter), peak = edge(filter + 1), right = edge(filter + 2);
+  for (int64_t filter = 0, peak = edge(0), right = edge(1); filter < filters; ++filter) {
+    const int64_t left = std::exchange(peak, std::exchange(right, edge(filter + 2)));
     for (int64_t bin = left; bin < std::min(bins, std::max(right, peak + 1)); ++bin) {
       const int64_t foot = bin < peak ? left : right;
-      weights.data<double>()[bin * filters + filter] =
+      const double weight =
           bin == peak ? 1 : static_cast<double>(std::abs(bin - foot)) / std::abs(peak - foot);
+      convert(&weight, DType::Float64, bytes + (bin * filters + filter) * size_of(weights.dtype()),
+              weights.dtype(), 1);
     }
   }
-  convert(weights, context.output());
 }
 
 bool applies_silu(const Attributes& attributes) {
