@@ -55,9 +55,10 @@ std::vector<Edge*> expand_pool(Builder& make, const Node& node) {
   std::iota(to_first.begin(), to_first.end(), 0);
   std::rotate_copy(to_first.begin() + 1, to_first.begin() + 2, to_first.end(), to_last.begin() + 1);
   std::rotate(to_first.begin() + 1, to_first.end() - 1, to_first.end());
-  Edge* x = make("Transpose", {dequantized(make, node, 0)}, {{"perm", to_first}});
-  return quantized(make, node,
-                   make("Transpose", {make(plain_name(node), {x}, node.attributes)}, {{"perm", to_last}}), 3);
+  Edge* x = make("DequantizeLinear",
+                 {make("Transpose", {node.input(0)}, {{"perm", to_first}}), node.input(1), node.input(2)});
+  return {make("Transpose", quantized(make, node, make(plain_name(node), {x}, node.attributes), 3),
+               {{"perm", to_last}})};
 }
 
 std::vector<Edge*> expand_softmax(Builder& make, const Node& node) {

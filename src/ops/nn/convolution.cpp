@@ -1,6 +1,7 @@
 // Convolutions, all in float64 so that they can judge the fast kernels.
 #include <complex>
 
+#include "core/strided.h"
 #include "ops/nn/loops.h"
 #include "ops/nn/window.h"
 
@@ -180,15 +181,26 @@ void run_deform_conv(RunContext& context) {
   });
 }
 
-/// Adds columns[tap, position] to the element of `image` that this tap of the window reads.
-template <class T>
-void scatter_columns(const Window& window, int64_t positions, const T* columns, T* image) {
-  const int64_t stride = window.back().stride;
-  for_window_runs(window, {0, window[0].output}, [&](const WindowRun& run) {
-    const T* from = columns + run.tap * positions + run.output;
-    for (int64_t i = 0; i < run.count; ++i) image[run.input + i * stride] += from[i];
-  });
-}
+/// Adds columns[tap, position] to the element of an image that this tap of the window reads.
+class ColumnScatter {
+ public:
+  explicit ColumnScatter(const Window& window)
+      : stride_(window.back().stride), positions_(element_count(sizes_of(window, &WindowAxis::output))) {
+    for_window_runs(window, [&](const WindowRun& run) { runs_.push_back(run); });
+  }
+
+  template <class T>
+  void operator()(const T* __restrict columns, T* __restrict image) const {
+    for (const auto [tap, input, output, count] : runs_) {
+      const T* from = columns + tap * positions_ + output;
+      for (int64_t i = 0; i < count; ++i) image[input + i * stride_] += from[i];
+    }
+  }
+
+ private:
+  int64_t stride_, positions_;
+  std::vector<WindowRun> runs_;
+};
 
 void infer_conv_transpose(InferContext& context) {
   require_floats(context, {0});
@@ -198,7 +210,7 @@ void infer_conv_transpose(InferContext& context) {
 
 void run_conv_transpose(RunContext& context) {
   const Tensor &x = context.input(0), &w = context.input(1), &y = context.output();
-  const Window window = swap_sides(conv_transpose_window(context.attributes, x.shape(), w.shape()));
+  const ColumnScatter scatter(swap_sides(conv_transpose_window(context.attributes, x.shape(), w.shape())));
   const int64_t channels = x.dim(1) / context.attributes.integer("group", 1), filters = w.dim(1);
   const int64_t positions = plane_size(x), taps = plane_size(w), plane = plane_size(y);
   parallel_items(y.dim(0) * y.dim(1), channels * taps * positions, [&](int64_t index) {
@@ -214,7 +226,7 @@ void run_conv_transpose(RunContext& context) {
     }
     double* image = y.data<double>() + index * plane;
     std::fill_n(image, plane, context.has(2) ? context.input(2).data<double>()[m] : 0);
-    scatter_columns(window, positions, columns.data(), image);
+    scatter(columns.data(), image);
   });
 }
 
@@ -239,16 +251,32 @@ void run_col2im(RunContext& context) {
   const Shape block = context.integers("", 2);
   const Window window =
       sliding_window({context.attributes, y.rank() - 2}, std::span(y.shape()).subspan(2), block);
-  const int64_t positions = context.input(0).dim(2), size = element_count(block) * positions;
+  const Tensor& x = context.input(0);
+  const auto tiles = [](const WindowAxis& axis) {
+    return axis.stride == axis.kernel && axis.dilation == 1 && axis.pad_begin == 0 &&
+           axis.output * axis.kernel == axis.input;
+  };
+  // Patches that lie side by side are only rearranged.
+  if (std::all_of(window.begin(), window.end(), tiles) && 2 * y.rank() <= kMaxRank) {
+    Shape shape = {y.dim(0) * y.dim(1)}, strides = {y.stride(1)};
+    for (const bool is_tap : {true, false}) {
+      for (int i = 0; i < y.rank() - 2; ++i) {
+        shape.push_back(is_tap ? block[i] : window[i].output);
+        strides.push_back(y.stride(2 + i) * (is_tap ? 1 : block[i]));
+      }
+    }
+    return copy(x.reshaped(shape), y.view(shape, strides));
+  }
+  const ColumnScatter scatter(window);
+  const int64_t positions = x.dim(2), size = element_count(block) * positions;
   const int64_t plane = plane_size(y);
   const auto add_up = [&]<class T>(T, const Tensor& columns, const Tensor& sums) {
     parallel_items(y.dim(0) * y.dim(1), size, [&](int64_t i) {
       T* image = static_cast<T*>(sums.raw()) + i * plane;
       std::fill_n(image, plane, T{});
-      scatter_columns(window, positions, static_cast<const T*>(columns.raw()) + i * size, image);
+      scatter(static_cast<const T*>(columns.raw()) + i * size, image);
     });
   };
-  const Tensor& x = context.input(0);
   switch (x.dtype()) {
     case DType::Float32: return add_up(float{}, x, y);
     case DType::Float64: return add_up(double{}, x, y);

@@ -1,4 +1,6 @@
 // Pooling over regions of interest, and choosing among boxes.
+#include "ops/nn/detection.h"
+
 #include "ops/nn/loops.h"
 
 namespace tercel {
@@ -17,25 +19,13 @@ void infer_roi_align(InferContext& context) {
                         context.attributes.integer("output_width", 1)});
 }
 
-/// The points at which one bin is sampled along one axis.
 template <class T>
-struct Bin {
-  struct Sample {
-    int64_t low, high;
-    T low_weight, high_weight;
-  };
-  /// Those in the image; the others count as zeros.
-  std::vector<Sample> inside;
-  int64_t count;
-};
-
-template <class T>
-std::vector<Bin<T>> bins_along(T begin, T length, int64_t count, int64_t size, int64_t sampling_ratio) {
+std::vector<RoiBin<T>> bins_along(T begin, T length, int64_t count, int64_t size, int64_t sampling_ratio) {
   const T width = length / static_cast<T>(count);
   const T samples = sampling_ratio > 0 ? static_cast<T>(sampling_ratio) : std::max<T>(std::ceil(width), 0);
   TERCEL_CHECK(samples * count <= kLargestRegion,
                "a region of length {} would take {} samples for each output", length, samples);
-  std::vector<Bin<T>> bins(count, {{}, static_cast<int64_t>(samples)});
+  std::vector<RoiBin<T>> bins(count, {{}, static_cast<int64_t>(samples)});
   for (int64_t b = 0; b < count && size > 0; ++b) {
     for (int64_t i = 0; i < bins[b].count; ++i) {
       const T point = begin + static_cast<T>(b) * width + (static_cast<T>(i) + T{0.5}) * width / samples;
@@ -51,7 +41,7 @@ std::vector<Bin<T>> bins_along(T begin, T length, int64_t count, int64_t size, i
 
 /// The specification's maximum is over the weighted corners of the samples, not over the samples.
 template <class T>
-T pool_bin(const T* image, int64_t width, const Bin<T>& rows, const Bin<T>& columns, bool takes_max) {
+T pool_bin(const T* image, int64_t width, const RoiBin<T>& rows, const RoiBin<T>& columns, bool takes_max) {
   const int64_t count = rows.count * columns.count;
   if (count == 0) return 0;
   const bool all_inside = std::ssize(rows.inside) * std::ssize(columns.inside) == count;
@@ -69,36 +59,20 @@ T pool_bin(const T* image, int64_t width, const Bin<T>& rows, const Bin<T>& colu
 }
 
 template <class T>
-const T* image_at(const Tensor& batch, double index) {
-  TERCEL_CHECK(index >= 0 && index < batch.dim(0), "a region is in image {}, but the batch is {}", index,
-               batch);
-  return batch.data<T>() + static_cast<int64_t>(index) * batch.dim(1) * plane_size(batch);
-}
-
-template <class T>
 void run_roi_align(RunContext& context) {
   const Tensor &x = context.input(0), &y = context.output();
-  const Attributes& attributes = context.attributes;
   const Shape images = context.integers("", 2);
-  const bool takes_max = attributes.choice("mode", {"avg", "max"}) == 1;
-  const bool half_pixel =
-      context.node.opset >= 16 &&
-      attributes.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0;
-  const T scale = attributes.number("spatial_scale", 1), shift = half_pixel ? 0.5 : 0;
-  const int64_t sampling_ratio = attributes.integer("sampling_ratio", 0), size = y.size() / y.dim(0);
+  const RoiAligner aligner(context.node);
+  const int64_t size = y.size() / y.dim(0);
   parallel_items(y.dim(0), 16 * size, [&](int64_t region) {
     const T* corners = context.input(1).data<T>() + 4 * region;
-    const auto bins = [&](int corner, int axis) {
-      const T begin = corners[corner] * scale - shift, length = corners[corner + 2] * scale - shift - begin;
-      return bins_along(begin, half_pixel ? length : std::max<T>(length, 1), y.dim(axis), x.dim(axis),
-                        sampling_ratio);
-    };
-    const auto rows = bins(1, 2), columns = bins(0, 3);
-    const T* image = image_at<T>(x, static_cast<double>(images[region]));
+    const auto rows = aligner.bins(corners, 2, x, y), columns = aligner.bins(corners, 3, x, y);
+    const T* image = x.data<T>() + image_offset(x, static_cast<double>(images[region]));
     T* to = y.data<T>() + region * size;
     for (int64_t channel = 0; channel < x.dim(1); ++channel, image += x.dim(2) * x.dim(3)) {
-      for (const Bin<T>& row : rows) {
-        for (const Bin<T>& column : columns) *to++ = pool_bin(image, x.dim(3), row, column, takes_max);
+      for (const RoiBin<T>& row : rows) {
+        for (const RoiBin<T>& column : columns)
+          *to++ = pool_bin(image, x.dim(3), row, column, aligner.takes_max);
       }
     }
   });
@@ -135,7 +109,7 @@ void run_max_roi_pool(RunContext& context) {
       return ranges;
     };
     const auto rows = bins(2, 2), columns = bins(1, 3);
-    const T* image = image_at<T>(x, roi[0]);
+    const T* image = x.data<T>() + image_offset(x, roi[0]);
     T* to = y.data<T>() + region * size;
     for (int64_t channel = 0; channel < x.dim(1); ++channel, image += x.dim(2) * x.dim(3)) {
       for (const auto& [top, bottom] : rows) {
@@ -252,6 +226,29 @@ void run_nms(RunContext& context) {
 }
 
 }  // namespace
+
+RoiAligner::RoiAligner(const Node& node)
+    : takes_max(node.attributes.choice("mode", {"avg", "max"}) == 1),
+      half_pixel(node.opset >= 16 && node.attributes.choice("coordinate_transformation_mode",
+                                                            {"half_pixel", "output_half_pixel"}) == 0),
+      scale(node.attributes.number("spatial_scale", 1)),
+      sampling_ratio(node.attributes.integer("sampling_ratio", 0)) {}
+
+template <class T>
+std::vector<RoiBin<T>> RoiAligner::bins(const T* corners, int axis, const Tensor& x, const Tensor& y) const {
+  const T shift = half_pixel ? 0.5 : 0;
+  const T begin = corners[3 - axis] * scale - shift, length = corners[5 - axis] * scale - shift - begin;
+  return bins_along(begin, half_pixel ? length : std::max<T>(length, 1), y.dim(axis), x.dim(axis),
+                    sampling_ratio);
+}
+
+template std::vector<RoiBin<float>> RoiAligner::bins(const float*, int, const Tensor&, const Tensor&) const;
+
+int64_t image_offset(const Tensor& batch, double index) {
+  TERCEL_CHECK(index >= 0 && index < batch.dim(0), "a region is in image {}, but the batch is {}", index,
+               batch);
+  return static_cast<int64_t>(index) * batch.stride(0);
+}
 
 std::span<const OpDef> detection_operators() {
   static const OpDef ops[] = {

@@ -22,6 +22,42 @@ int64_t pixel_for(const GridSampler& sampler, int64_t index, int64_t size) {
   return phase < size ? phase : period - phase - (sampler.aligns_corners ? 0 : 1);
 }
 
+template <class T>
+struct SampleTap {
+  /// In pixels, in row-major order.
+  int64_t offset;
+  T weight;
+};
+
+/// Appends the pixels that the sample at `point` reads. A point lists the axes from last to first.
+template <class T>
+void add_taps(const GridSampler& sampler, std::span<const int64_t> sizes, const T* point,
+              std::vector<SampleTap<T>>& taps) {
+  // Far beyond any image, and safe to convert to an integer. NaN counts as far to the left.
+  constexpr T kFar = 0x1p60;
+  const size_t first = taps.size();
+  taps.push_back({0, 1});
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const int64_t size = sizes[axis];
+    const T unit = point[sizes.size() - 1 - axis] + 1;
+    T x =
+        sampler.aligns_corners ? unit / 2 * static_cast<T>(size - 1) : (unit * static_cast<T>(size) - 1) / 2;
+    x = x > -kFar ? std::min(x, kFar) : -kFar;
+    const T base = sampler.taps == 1 ? std::nearbyint(x) : std::floor(x);
+    const size_t end = taps.size();
+    for (int t = 0; t < sampler.taps; ++t) {
+      const int step = t - (sampler.taps - 1) / 2;
+      const int64_t pixel = pixel_for(sampler, static_cast<int64_t>(base) + step, size);
+      if (pixel == kOutside) continue;
+      const T distance = x - base - static_cast<T>(step);
+      const T weight = sampler.taps == 4 ? cubic_weight<T>(distance, -0.75) : 1 - std::abs(distance);
+      for (size_t i = first; i < end; ++i)
+        taps.push_back({taps[i].offset * size + pixel, taps[i].weight * weight});
+    }
+    taps.erase(taps.begin() + first, taps.begin() + end);
+  }
+}
+
 /// Finds the taps of a block of points once, then reads every channel through them. Blending needs `x` and
 /// `y` to hold T; nearest sampling takes any type.
 template <class T>
@@ -148,37 +184,6 @@ GridSampler::GridSampler(const Attributes& attributes)
   constexpr int kTaps[] = {2, 1, 4, 2, 4};
   taps = kTaps[attributes.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"})];
 }
-
-template <class T>
-void add_taps(const GridSampler& sampler, std::span<const int64_t> sizes, const T* point,
-              std::vector<SampleTap<T>>& taps) {
-  // Far beyond any image, and safe to convert to an integer. NaN counts as far to the left.
-  constexpr T kFar = 0x1p60;
-  const size_t first = taps.size();
-  taps.push_back({0, 1});
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    const int64_t size = sizes[axis];
-    const T unit = point[sizes.size() - 1 - axis] + 1;
-    T x =
-        sampler.aligns_corners ? unit / 2 * static_cast<T>(size - 1) : (unit * static_cast<T>(size) - 1) / 2;
-    x = x > -kFar ? std::min(x, kFar) : -kFar;
-    const T base = sampler.taps == 1 ? std::nearbyint(x) : std::floor(x);
-    const size_t end = taps.size();
-    for (int t = 0; t < sampler.taps; ++t) {
-      const int step = t - (sampler.taps - 1) / 2;
-      const int64_t pixel = pixel_for(sampler, static_cast<int64_t>(base) + step, size);
-      if (pixel == kOutside) continue;
-      const T distance = x - base - static_cast<T>(step);
-      const T weight = sampler.taps == 4 ? cubic_weight<T>(distance, -0.75) : 1 - std::abs(distance);
-      for (size_t i = first; i < end; ++i)
-        taps.push_back({taps[i].offset * size + pixel, taps[i].weight * weight});
-    }
-    taps.erase(taps.begin() + first, taps.begin() + end);
-  }
-}
-
-template void add_taps(const GridSampler&, std::span<const int64_t>, const float*,
-                       std::vector<SampleTap<float>>&);
 
 std::span<const OpDef> grid_sample_operators() {
   static const OpDef ops[] = {

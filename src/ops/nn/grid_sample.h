@@ -1,4 +1,3 @@
-// The pixels that a GridSample reads.
 #pragma once
 
 #include "ops/op.h"
@@ -14,17 +13,5 @@ struct GridSampler {
   /// Along each axis.
   int taps;
 };
-
-template <class T>
-struct SampleTap {
-  /// In pixels, in row-major order.
-  int64_t offset;
-  T weight;
-};
-
-/// Appends the pixels that the sample at `point` reads. A point lists the axes from last to first.
-template <class T>
-void add_taps(const GridSampler& sampler, std::span<const int64_t> sizes, const T* point,
-              std::vector<SampleTap<T>>& taps);
 
 }  // namespace tercel

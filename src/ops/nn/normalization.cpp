@@ -205,15 +205,23 @@ void run_mean_variance_norm(RunContext& context) {
   int kept = 0;
   for (int axis = 0; axis < x.rank(); ++axis)
     order.insert(reduced[axis] ? order.end() : order.begin() + kept++, axis);
-  const Tensor rows = permute(x, order).clone();
+  const Tensor rows = permute(x, order).dense(), y = permute(context.output(), order);
+  const Tensor results = y.is_dense() ? y : Tensor::empty(y.dtype(), y.shape());
   const int64_t length = element_count(rows.shape(), kept, x.rank());
   const double epsilon = context.attributes.number("epsilon", 1e-9F);
   parallel_items(x.size() / length, 4 * length, [&](int64_t index) {
-    T* row = rows.data<T>() + index * length;
+    const T* row = rows.data<T>() + index * length;
     const Moments moments = moments_of(row, length);
-    rescale(row, row, length, moments.mean, 1 / (std::sqrt(moments.variance) + epsilon), 0);
+    rescale(row, results.data<T>() + index * length, length, moments.mean,
+            1 / (std::sqrt(moments.variance) + epsilon), 0);
   });
-  copy(rows, permute(context.output(), order));
+  if (!y.is_dense()) copy(results, y);
+}
+
+void infer_lp_norm(InferContext& context) {
+  const int64_t p = context.attributes.integer("p", 2);
+  TERCEL_CHECK(p == 1 || p == 2, ErrorCode::InvalidModel, "p must be 1 or 2, but is {}", p);
+  infer_same_floats(context);
 }
 
 template <class T>
@@ -221,7 +229,6 @@ void run_lp_norm(RunContext& context) {
   const Tensor& input = context.input(0);
   const int axis = normalize_axis(context.attributes.integer("axis", -1), input.rank());
   const int64_t p = context.attributes.integer("p", 2);
-  TERCEL_CHECK(p == 1 || p == 2, ErrorCode::InvalidModel, "p must be 1 or 2, but is {}", p);
   for_lines(input.shape(), axis, axis + 1, [&](int64_t offset, int64_t length, int64_t stride) {
     const T* x = input.data<T>() + offset;
     T* y = context.output().data<T>() + offset;
@@ -320,7 +327,7 @@ std::span<const OpDef> normalization_operators() {
        .run = by_float_type<run_mean_variance_norm<float>, run_mean_variance_norm<double>>,
        .widen = Widen::Floats},
       {.name = "LpNormalization",
-       .infer = infer_same_floats,
+       .infer = infer_lp_norm,
        .run = by_float_type<run_lp_norm<float>, run_lp_norm<double>>,
        .widen = Widen::Floats},
       {.name = "LRN",

@@ -19,7 +19,7 @@ struct Pool {
   template <class Visit>
   void for_pairs(const Visit& visit) const {
     const int64_t stride = window.back().stride;
-    for_window_runs(window, {0, window[0].output}, [&](const WindowRun& run) {
+    for_window_runs(window, [&](const WindowRun& run) {
       const auto [tap, input, output, count] = run;
       for (int64_t i = 0; i < count; ++i) visit(output + i, input + i * stride);
     });
@@ -62,7 +62,8 @@ void run_max_pool(RunContext& context) {
       const std::span indices(context.output(1).data<int64_t>() + plane * pool.output_size, pool.output_size);
       std::ranges::fill(indices, -1);
       pool.for_pairs([=](int64_t to, int64_t from) {
-        if (x[from] == y[to] && indices[to] < 0) indices[to] = from;
+        // Without a branch, which would be taken at random.
+        indices[to] += (from + 1) * (static_cast<int>(x[from] == y[to]) & static_cast<int>(indices[to] < 0));
       });
       for (int64_t& index : indices) {
         if (index >= 0)

@@ -28,7 +28,10 @@ void for_softmax_lines(const RunContext& context, const Line& line) {
 /// The first that holds `value`, or 0.
 template <class T>
 int64_t position_of(T value, const T* x, int64_t length, int64_t stride) {
-  for (int64_t i = 0; i < length; ++i) {
+  constexpr int64_t kBlock = 32;
+  int64_t i = 0;
+  while (stride == 1 && i + kBlock < length && std::count(x + i, x + i + kBlock, value) == 0) i += kBlock;
+  for (; i < length; ++i) {
     if (x[i * stride] == value) return i;
   }
   return 0;
@@ -84,7 +87,10 @@ void infer_loss(InferContext& context) {
 template <class T>
 void run_loss(RunContext& context) {
   const Tensor& x = context.input(0);
-  const Shape targets = context.integers("", 1);
+  TERCEL_CHECK(is_integer(context.input(1).dtype()), "expected integer targets, but got {}",
+               context.input(1));
+  const Tensor given = cast(context.input(1), DType::Int64);
+  const auto targets = given.span<const int64_t>();
   const T* weights = context.has(2) ? context.input(2).data<T>() : nullptr;
   const bool ignores = context.attributes.has("ignore_index");
   const int64_t ignored = context.attributes.integer("ignore_index", 0);
@@ -92,13 +98,15 @@ void run_loss(RunContext& context) {
   const int64_t classes = x.dim(1), plane = plane_size(x);
   T* y = context.output().data<T>();
   double total = 0, total_weight = 0;
-  for (int64_t i = 0; i < std::ssize(targets); ++i) {
+  const T* scores = x.data<T>();
+  for (int64_t i = 0, pixel = 0; i < std::ssize(targets); ++i, ++pixel) {
+    if (pixel == plane) scores += classes * std::exchange(pixel, 0);
     double loss = 0;
     if (const int64_t target = targets[i]; !ignores || target != ignored) {
       TERCEL_CHECK(target >= 0 && target < classes, "target {} is not one of the {} classes", target,
                    classes);
       const double weight = weights ? weights[target] : 1;
-      loss = -weight * x.data<T>()[(i / plane * classes + target) * plane + i % plane];
+      loss = -weight * scores[target * plane + pixel];
       total_weight += weight;
     }
     total += loss;

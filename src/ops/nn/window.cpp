@@ -104,22 +104,21 @@ std::span<const typename Sizes::value_type> spatial(const Sizes& shape) {
   return std::span(shape).subspan(2);
 }
 
-void visit_runs(std::span<const WindowAxis> axes, Range slab, WindowRun outer,
+void visit_runs(std::span<const WindowAxis> axes, WindowRun outer,
                 FunctionRef<void(const WindowRun&)> visit) {
   const WindowAxis& axis = axes[0];
   // A kernel may be far wider than the input; most of its taps then never leave the padding.
-  const int64_t taps_end = axis.taps_inside(slab.begin).end;
-  for (int64_t k = axis.taps_inside(slab.end - 1).begin; k < taps_end; ++k) {
+  const int64_t taps_end = axis.taps_inside(0).end;
+  for (int64_t k = axis.taps_inside(axis.output - 1).begin; k < taps_end; ++k) {
     const Range inside = axis.outputs_inside(k);
-    const int64_t end = std::min(inside.end, slab.end);
-    for (int64_t o = std::max(inside.begin, slab.begin); o < end; ++o) {
+    for (int64_t o = inside.begin; o < inside.end; ++o) {
       const WindowRun run{outer.tap * axis.kernel + k, outer.input * axis.input + axis.source(o, k),
-                          outer.output * axis.output + o, end - o};
+                          outer.output * axis.output + o, inside.end - o};
       if (axes.size() == 1) {
         visit(run);
         break;
       }
-      visit_runs(axes.subspan(1), {0, axes[1].output}, run, visit);
+      visit_runs(axes.subspan(1), run, visit);
     }
   }
 }
@@ -251,8 +250,8 @@ Shape sizes_of(const Window& window, int64_t WindowAxis::* member) {
   return sizes;
 }
 
-void for_window_runs(const Window& window, Range slab, FunctionRef<void(const WindowRun&)> visit) {
-  visit_runs(window, slab, {}, visit);
+void for_window_runs(const Window& window, FunctionRef<void(const WindowRun&)> visit) {
+  visit_runs(window, {}, visit);
 }
 
 }  // namespace tercel

@@ -79,10 +79,10 @@ Shape sizes_of(const Window& window, int64_t WindowAxis::* member);
 
 /// Visits one plane tap by tap, a row of outputs at a time, leaving out what falls in the padding: outputs
 /// `output + i` read inputs `input + i * window.back().stride` for i < count. `tap` is the row-major index in
-/// the kernel. Only outputs within `slab` of the first axis are visited.
+/// the kernel.
 struct WindowRun {
   int64_t tap, input, output, count;
 };
-void for_window_runs(const Window& window, WindowAxis::Range slab, FunctionRef<void(const WindowRun&)> visit);
+void for_window_runs(const Window& window, FunctionRef<void(const WindowRun&)> visit);
 
 }  // namespace tercel

@@ -205,7 +205,14 @@ class QuantizedTable {
     const uint8_t* bytes = static_cast<const uint8_t*>(tensor.raw()) + row * tensor.dim(-1) * size;
     if (tensor.dtype() != DType::UInt8)
       return convert(bytes + first * size, tensor.dtype(), values.data(), DType::Float32, std::ssize(values));
-    for (float& value : values) value = static_cast<float>(packed_code(bytes, first++, format.bits));
+    const int64_t pairs = format.bits == 4 && first % 2 == 0 ? std::ssize(values) / 2 : 0;
+    for (int64_t i = 0; i < pairs; ++i) {
+      const uint8_t both = bytes[first / 2 + i];
+      std::tie(values[2 * i], values[2 * i + 1]) = std::pair<float, float>(both & 15, both >> 4);
+    }
+    first += 2 * pairs;
+    for (float& value : values.subspan(2 * pairs))
+      value = static_cast<float>(packed_code(bytes, first++, format.bits));
   }
 
   const Tensor &data_, &scales_;

@@ -55,10 +55,6 @@ void infer_dequantize(InferContext& context) {
   check_parameters(context);
 }
 
-void* element_at(const Tensor& tensor, int64_t index) {
-  return static_cast<std::byte*>(tensor.raw()) + index * size_of(tensor.dtype());
-}
-
 /// The operands of one run, as T.
 template <class T>
 struct RunOperands {

@@ -26,6 +26,10 @@ struct Granularity {
   int64_t outer = 1, length = 1, inner = 1;
 };
 
+inline void* element_at(const Tensor& tensor, int64_t index) {
+  return static_cast<std::byte*>(tensor.raw()) + index * size_of(tensor.dtype());
+}
+
 /// The least and the greatest value of an integer type of at most 32 bits.
 std::pair<int64_t, int64_t> integer_range(DType dtype);
 

@@ -10,6 +10,8 @@ namespace {
 /// A piece of a line is finished while it is in the first-level cache.
 constexpr int64_t kPieceFloats = 4096;
 
+}  // namespace
+
 BlendAxis merged(const BlendAxis& outer, const BlendAxis& inner) {
   BlendAxis both;
   for (int64_t i = 0; i < outer.size(); ++i) {
@@ -26,7 +28,16 @@ BlendAxis merged(const BlendAxis& outer, const BlendAxis& inner) {
   return both;
 }
 
-}  // namespace
+BlendAxis BlendAxis::of(const ResizeAxis& given, int64_t stride) {
+  BlendAxis axis;
+  for (int64_t term = 0; term < std::ssize(given.sources); axis.close()) {
+    for (const int64_t end = term + given.taps; term < end; ++term) {
+      if (given.sources[term] >= 0 && given.sources[term] < given.input)
+        axis.terms.push_back({given.sources[term] * stride, static_cast<float>(given.weights[term])});
+    }
+  }
+  return axis;
+}
 
 BlendAxis BlendAxis::plain(int64_t size, int64_t stride) {
   BlendAxis axis;

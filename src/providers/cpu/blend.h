@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "ops/nn/resize.h"
 #include "providers/cpu/kernels/blend.h"
 
 namespace tercel::cpu {
@@ -18,7 +19,12 @@ struct BlendAxis {
   void close() { starts.push_back(std::ssize(terms)); }
   /// For the batch: each position takes one input as it is.
   static BlendAxis plain(int64_t size, int64_t stride);
+  /// Leaves out the sources that are outside the input.
+  static BlendAxis of(const ResizeAxis& given, int64_t stride);
 };
+
+/// Two axes as one.
+BlendAxis merged(const BlendAxis& outer, const BlendAxis& inner);
 
 class Blend {
  public:

@@ -20,7 +20,7 @@ constexpr LoweringRule kLeadingRules[] = {
     lower_attention,
     lower_pool,
     lower_resize,
-    lower_grid_sample,
+    lower_sampling,
     lower_softmax,
     lower_group_norm,
     lower_layer_norm,
@@ -59,14 +59,13 @@ class CpuProvider final : public Provider {
   void lower(Graph& graph) const override {
     WeightMemory memory;
     const Lowering lowering = {graph, options_, memory};
-    const bool has_bytes = keep_bytes(graph);
-    if (has_bytes) {
+    if (keep_bytes(graph)) {
       apply(lowering, std::array<LoweringRule, 1>{lower_quantized_layer}, false);
       graph.prune();
     }
     apply(lowering, kLeadingRules, false);
     for (Node* node : nodes_of(graph)) lower_conv_chain(lowering, *node);
-    if (has_bytes) apply(lowering, std::array<LoweringRule, 1>{lower_byte_map}, false);
+    apply(lowering, std::array<LoweringRule, 1>{lower_byte_map}, false);
     apply(lowering, std::array<LoweringRule, 1>{lower_elementwise}, true);
     apply(lowering, std::array<LoweringRule, 1>{lower_in_own_layout}, false);
   }

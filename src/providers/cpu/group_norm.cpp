@@ -134,21 +134,14 @@ bool lower_group_norm(const Lowering& lowering, Node& node) {
 
   Dims shape(x->type.rank(), 1);
   std::copy_n(x->type.shape->begin(), 2, shape.begin());
-  Edge* result = node.output();
-  result->producer = nullptr;
-  node.outputs.clear();
-  for (int i = 0; i < 3; ++i) {
-    node.outputs.push_back(lowering.graph.add_edge({}, Type::tensor(DType::Float32, shape)));
-    node.outputs[i]->producer = &node;
-  }
+  Edge* result = lowering.renew_outputs(node, std::vector(3, Type::tensor(DType::Float32, shape)));
   attach_kernel(node, std::make_shared<Statistics>(has_groups ? node.attributes.integer("num_groups") : 0,
                                                    norm_epsilon(node)));
   Builder build(lowering.graph, &node);
   Edge* centred = build("Sub", {x, node.output(0)});
   Edge* shifted = build("Add", {build("Mul", {centred, node.output(1)}), node.output(2)});
   lowering.graph.move(node, centred->producer);
-  shifted->type = result->type;
-  lowering.graph.replace_uses(result, shifted);
+  lowering.replace(result, shifted);
   return true;
 }
 

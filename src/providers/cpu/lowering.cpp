@@ -25,6 +25,19 @@ void Lowering::retire(Node& node, Node& into) const {
   node.op_type.clear();
 }
 
+Edge* Lowering::renew_outputs(Node& node, const std::vector<Type>& types) const {
+  Edge* old = node.output();
+  old->producer = nullptr;
+  node.outputs.clear();
+  for (const Type& type : types) node.outputs.emplace_back(graph.add_edge({}, type))->producer = &node;
+  return old;
+}
+
+void Lowering::replace(Edge* old, Edge* edge) const {
+  edge->type = old->type;
+  graph.replace_uses(old, edge);
+}
+
 int Lowering::add_input(Node& node, Edge* edge, int after) {
   const int index = std::max(after, node.input_count());
   node.inputs.resize(index + 1);

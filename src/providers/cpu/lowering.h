@@ -17,6 +17,10 @@ struct Lowering {
   /// Counts `node` as part of `into` and empties it. Its outputs must be unused, or have been taken over. It
   /// stays in the list, so pointers to nodes are good throughout lowering.
   void retire(Node& node, Node& into) const;
+  /// For a node that is to do only a first part of its work: gives it new outputs, and returns the old first.
+  Edge* renew_outputs(Node& node, const std::vector<Type>& types) const;
+  /// Makes `edge` stand in for that old output.
+  void replace(Edge* old, Edge* edge) const;
   /// Adds an input after the first `after` (the operator's own), and returns its index.
   static int add_input(Node& node, Edge* edge, int after);
 };

@@ -9,6 +9,7 @@
 #include "providers/cpu/conv/conv.h"
 #include "providers/cpu/isa.h"
 #include "providers/cpu/kernels/rows.h"
+#include "providers/cpu/planes.h"
 #include "providers/cpu/quantized/edges.h"
 #include "providers/cpu/rules.h"
 #include "providers/cpu/spatial_mean.h"
@@ -88,12 +89,32 @@ struct Pooling {
   }
 };
 
+/// Empty if the tables would be too large.
+std::vector<ResizeAxis> tables_of(const Window& window, const Attributes& attributes) {
+  std::vector<ResizeAxis> tables;
+  for (const WindowAxis& axis : window) {
+    if (axis.kernel > kMostPlaneTerms / axis.output) return {};
+    Window alone = window;
+    for (size_t i = 0; i < window.size(); ++i) {
+      if (i != tables.size()) alone[i] = {.dilation = window[i].dilation};
+    }
+    ResizeAxis& table = tables.emplace_back(ResizeAxis{axis.input, axis.output, axis.kernel});
+    const std::vector<double> divisors = average_divisors(alone, attributes);
+    for (int64_t o = 0; o < axis.output; ++o) {
+      for (int64_t k = 0; k < axis.kernel; ++k)
+        table.sources.push_back(std::clamp<int64_t>(axis.source(o, k), -1, axis.input));
+      table.weights.resize(table.sources.size(), 1 / divisors[o]);
+    }
+  }
+  return tables;
+}
+
 class Pool final : public Kernel {
  public:
   Pool(const Node& node, bool averages) : averages_(averages), reference_(reference_kernel(node)) {}
 
   Work bind(BindContext& context) const override {
-    constexpr int64_t kFewestChannels = 8;
+    constexpr int64_t kFewestChannels = 8, kShortestLine = 32;
     const Tensor& given = context.input(0);
     const InferContext types = context.infer();
     const Shape shape = output_shape(types);
@@ -101,11 +122,21 @@ class Pool final : public Kernel {
     // The shape rule of a global operator ignores any window that its node names.
     const Attributes none;
     const Attributes& attributes = is_global ? none : context.node.attributes;
-    if (given.rank() < 3 || given.rank() > 4 || given.size() == 0 || element_count(shape) == 0 ||
-        (given.stride(1) != 1 && (is_global || given.dim(1) < kFewestChannels))) {
+    if (given.rank() < 3 || given.size() == 0 || element_count(shape) == 0)
       return bind_reference(context, types, reference_);
-    }
+    if (is_global && averages_) return bind_spatial_mean(context, context.output(0, DType::Float32, shape));
     const Window window = pool_window(attributes, given.shape());
+    const bool lies_last = given.stride(1) == 1 && given.dim(1) > 1;
+    const bool suits = given.rank() <= 4 && (lies_last || (!is_global && given.dim(1) >= kFewestChannels));
+    if (!is_global && given.dtype() == DType::Float32 &&
+        (!suits || (!lies_last && given.dim(-1) >= kShortestLine))) {
+      auto tables = tables_of(window, attributes);
+      if (Work work = tables.empty() ? Work()
+                                     : bind_planes(context, shape, averages_ ? Mix::Sum : Mix::Largest,
+                                                   std::move(tables)))
+        return work;
+    }
+    if (!suits) return bind_reference(context, types, reference_);
     const Shape order = is_global ? Shape{} : channels_last(given.rank());
     const DType dtype = given.dtype();
     const Tensor& output =

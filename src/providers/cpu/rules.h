@@ -12,12 +12,14 @@ bool lower_group_norm(const Lowering& lowering, Node& node);
 bool lower_matmul(const Lowering& lowering, Node& node);
 bool lower_attention(const Lowering& lowering, Node& node);
 bool lower_pool(const Lowering& lowering, Node& node);
+/// And LogSoftmax and LpNormalization.
 bool lower_softmax(const Lowering& lowering, Node& node);
 bool lower_layer_norm(const Lowering& lowering, Node& node);
 /// For what is left to the reference kernels.
 bool lower_in_own_layout(const Lowering& lowering, Node& node);
 bool lower_concat(const Lowering& lowering, Node& node);
-bool lower_grid_sample(const Lowering& lowering, Node& node);
+/// GridSample, DeformConv and RoiAlign.
+bool lower_sampling(const Lowering& lowering, Node& node);
 bool lower_resize(const Lowering& lowering, Node& node);
 /// Tree ensembles, linear models and support vector machines.
 bool lower_predictor(const Lowering& lowering, Node& node);

@@ -10,6 +10,18 @@ namespace tercel::cpu {
 
 Work bind_spatial_mean(BindContext& context, const Tensor& output, Coding coding) {
   constexpr int64_t kGrain = 8192;
+  if (const Tensor& given = context.input(0); given.is_dense() && given.size() > output.size()) {
+    return [=, &given, &output, pixels = given.size() / output.size()] {
+      parallel_for(output.size(), ceil_div(4 * kGrain, pixels), [&](int64_t begin, int64_t end) {
+        float* to = output.data<float>() + begin;
+        given.dtype() == DType::UInt8
+            ? kernels<ByteMapKernels>().means(given.data<uint8_t>() + begin * pixels, {end - begin, pixels},
+                                              coding, to)
+            : kernels<RowKernels>().means({given.data<float>() + begin * pixels, pixels}, end - begin, pixels,
+                                          to);
+      });
+    };
+  }
   const Shape order = channels_last(context.input(0).rank());
   const Tensor& input = pitched_input(context, 0, order);
   const int64_t pitch = *row_pitch(input, order);

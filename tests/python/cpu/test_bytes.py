@@ -309,3 +309,44 @@ def test_one_session_over_sizes_and_threads_with_every_value_an_output(seed):
             step = coding[0] if actual.dtype == np.float32 else 1
             assert actual.dtype == expected.dtype
             assert_same(np.float32(actual), np.float32(expected), 1e-5, step)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_integer_product_of_two_activations(seed, tmp_path):
+    net = Net(seed)
+    batch, depth, other = net.pick((), (3,)), net.pick(0, 3, 64, 70), net.pick(*BYTES)
+    a = net.feed(net.bytes((*net.pick(batch, (4, 1)), net.pick(1, 50), depth), net.dtype))
+    b = net.feed(net.bytes((*batch, depth, net.pick(1, 20, 150)), other))
+    zeros = [net.bytes((), dtype) for dtype in (net.dtype, other)]
+    if seed % 3:
+        y = net("MatMulInteger", a, b, *(net.pick(None, zero, net.feed(zero)) for zero in zeros))
+    else:
+        y = net("QLinearMatMul", a, *net.coding(), b, np.float32(0.02), zeros[1], *net.coding(1))
+    net.compare([y], ["int8" if depth else "MatMulInteger"], tmp_path, steps=int(seed % 3 == 0))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_coders_by_axis_by_block_and_of_wider_integers(seed, tmp_path):
+    net = Net(seed)
+    shape, axis = [net.pick(1, 3, 70) for _ in range(3)], net.pick(0, 1, 2)
+    blocks = [-(-size // 16) if i == axis else size for i, size in enumerate(shape)]
+    count = net.pick((), (shape[axis],), blocks)
+    settings = {"axis": axis, "block_size": 16 * (count is blocks)}
+    x = np.float32(net.rng.integers(-600, 600, shape) / 2)
+    x.flat[::7] = net.pick(np.nan, np.inf, -np.inf, 1e30, 0)
+    x = net("Transpose", net.feed(x.T.copy()))
+    scales = np.float32(net.rng.choice([1, 0.3, 0.003], count))
+    zeros = net.pick(None, *(net.bytes(count, dtype) for dtype in (*BYTES, np.uint16, np.int16)))
+    steps = net("QuantizeLinear", x, scales, zeros, **settings)
+    wide = net("DequantizeLinear", net.feed(net.bytes(shape, np.int32)), scales, **settings)
+    outputs = [steps, net("DequantizeLinear", steps, scales, zeros, **settings), wide]
+    net.compare(outputs, ["QuantizeLinear", "DequantizeLinear"], tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_global_average_of_many_pixels(seed, tmp_path):
+    net = Net(seed)
+    coding, x = net.coding(), net.feed(net.bytes((2, 70, 90, net.pick(3, 72)), net.dtype))
+    x = net("Transpose", x, perm=[0, 3, 1, 2]) if seed % 2 else x
+    y = net("GlobalAveragePool", net("DequantizeLinear", x, *coding))
+    net.compare([y], ["GlobalAveragePool"], tmp_path, rtol=1e-5, atol=1e-5)

@@ -117,12 +117,124 @@ def test_shuffles_in_front_of_a_convolution(parts, order, joined, layout):
     net.check(net("Conv", x, floats(net.rng, 8, joined[1], 1, 1)))
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(30))
 def test_grid_sample(seed):
     net = Net(seed)
     rng = net.rng
-    rank = pick(rng, 2, 2, 3)
-    x = net.image(floats(rng, 2, pick(rng, 2, 32, 75), *sizes(rng, rank, 1, 9)), pick(rng, "last", "sliced"))
+    rank = pick(rng, 1, 2, 2, 3)
+    x = net.image(floats(rng, 2, pick(rng, 2, 32, 75), *sizes(rng, rank, 1, 9)))
     grid = net.input(floats(rng, 2, *sizes(rng, rank, 1, 30 if rank == 2 else 6), rank))
     mode, padding = pick(rng, "linear", "nearest", "cubic"), pick(rng, "zeros", "border", "reflection")
     net.check(net("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=pick(rng, 0, 1)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_resize_of_planes(seed):
+    net = Net(seed)
+    rng = net.rng
+    shape = [pick(rng, 1, 3), *sizes(rng, pick(rng, 0, 1, 2, 3), 1, 9), pick(rng, 1, 3, 30, 200)]
+    size = [pick(rng, length, *sizes(rng, 1, 1, 9)) for length in shape[:-1]]
+    size = np.array([*size, pick(rng, shape[-1], *sizes(rng, 2, 1, 90))])
+    mode = pick(rng, "nearest", "linear", "cubic")
+    settings = {"mode": mode, "antialias": pick(rng, 0, int(mode != "nearest"))}
+    net.check(net("Resize", net.input(floats(rng, *shape)), None, None, size, **settings))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_resize_of_bytes(mode, dtype):
+    """Doubling has weights that floats hold exactly, so even ties must agree."""
+    net = Net(0)
+    x = net.input(net.rng.integers(0, 256, (1, 9, 21, 3)).astype(dtype))
+    scales = np.array([1, 2, 2, 1], np.float32)
+    net.check(net("Resize", x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric"))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_pooling_of_planes(seed):
+    net = Net(seed)
+    rng = net.rng
+    rank, op = pick(rng, 1, 2, 2, 3), pick(rng, "MaxPool", "AveragePool")
+    x = floats(rng, pick(rng, 1, 2), pick(rng, 1, 9), *sizes(rng, rank - 1, 7, 12), pick(rng, 7, 33, 150))
+    x.flat[rng.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+    settings = {"kernel_shape": sizes(rng, rank, 1, 4), "strides": sizes(rng, rank, 1, 5)}
+    settings |= {"dilations": sizes(rng, rank, 1, 2), "pads": sizes(rng, 2 * rank, 0, 2)}
+    settings |= {"count_include_pad": pick(rng, 0, 1)} if op == "AveragePool" else {}
+    net.check(net(op, net.input(x), ceil_mode=pick(rng, 0, 1), **settings), net("GlobalAveragePool", "x0"))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+@pytest.mark.parametrize("channels", [1, 20])
+def test_grid_sample_far_from_the_image(channels, mode, padding):
+    net = Net(0)
+    x = floats(net.rng, 1, channels, 5, 8)
+    x[..., 0, 0] = np.inf
+    places = np.array([np.nan, np.inf, -np.inf, 1e30, -3e9, 1234567, -99.3, 1, -1, 0, 0.3], np.float32)
+    grid = net.input(np.stack(np.meshgrid(places, places), -1)[None])
+    x = net.input(x if padding == "zeros" else np.nan_to_num(x, posinf=1))
+    net.check(*(net("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=i) for i in (0, 1)))
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_deformable_convolution(seed):
+    net = Net(seed)
+    rng = net.rng
+    rank, groups, shifted, channels = (
+        pick(rng, 1, 2, 2, 3),
+        pick(rng, 1, 3),
+        pick(rng, 1, 2),
+        pick(rng, 6, 72),
+    )
+    size, kernel, stride = sizes(rng, rank, 3, 9), sizes(rng, rank, 1, 3), pick(rng, 1, 2)
+    output = [(length + 2 - taps) // stride + 1 for length, taps in zip(size, kernel, strict=True)]
+    x, w = net.image(floats(rng, 2, channels, *size)), floats(rng, 6, channels // groups, *kernel) / 20
+    taps = shifted * np.prod(kernel)
+    shifts = net.input(2 * floats(rng, 2, taps * rank, *output))
+    rest = pick(rng, None, floats(rng, 6)), pick(rng, None, net.input(floats(rng, 2, taps, *output)))
+    settings = {"group": groups, "offset_group": shifted, "pads": [1] * 2 * rank, "strides": [stride] * rank}
+    y = net("DeformConv", x, pick(rng, w, net.input(w)), shifts, *rest, **settings)
+    net.check(net.finish(y, [2, 6, *output]), kernel="DeformConv sampling")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_roi_align(seed):
+    net = Net(seed)
+    rng = net.rng
+    x = net.image(floats(rng, 2, pick(rng, 2, 9, 70), *sizes(rng, 2, 1, 12)))
+    regions, images = net.input(5 + 6 * floats(rng, 7, 4)), net.input(rng.integers(0, 2, 7))
+    settings = {"output_height": 3, "output_width": pick(rng, 1, 5), "sampling_ratio": pick(rng, 0, 2)}
+    settings["coordinate_transformation_mode"] = pick(rng, "half_pixel", "output_half_pixel")
+    net.check(net("RoiAlign", x, regions, images, spatial_scale=0.7, **settings))
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "LpNormalization"])
+def test_normalization_along_any_axis(op, seed):
+    net = Net(seed)
+    rng = net.rng
+    x = floats(rng, *(pick(rng, 1, 2, 5, 21) for _ in range(3)), pick(rng, 3, 70))
+    settings = {"axis": pick(rng, 0, 1, 1, 2, 3)}
+    if op == "LpNormalization":
+        x, settings["p"] = x * np.float32(pick(rng, 1, 0, 1e-42, 1e-25, 1e25, 1e37)), pick(rng, 1, 2)
+    else:
+        x = np.round(9 * x)
+        x.flat[rng.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+    net.check(net(op, net.image(x), **settings), rtol=2e-5, atol=1e-36)
+
+
+@pytest.mark.parametrize("axis", [1, 3])
+def test_statistics_of_a_layer_norm(axis):
+    net = Net(0)
+    x = 3 + floats(net.rng, 2, 5, 3, 19)
+    gain = floats(net.rng, *x.shape[axis:])
+    net.check(*net("LayerNormalization", net.image(x, "last"), gain, gain, axis=axis, outputs=3))
+    net.check(*net("SimplifiedLayerNormalization", net.image(x, "last"), gain, axis=axis, outputs=2))
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(2, 1), (4, 1), (8, 2)])
+def test_groups_with_fewer_filters_than_channels(channels, filters):
+    net = Net(channels)
+    x, w = net.image(floats(net.rng, 2, 5 * channels, 6, 7)), floats(net.rng, 5 * filters, channels, 3, 3)
+    y = net("Conv", x, w, floats(net.rng, 5 * filters), group=5)
+    net.check(net.finish(y, [2, 5 * filters, 4, 5]))

@@ -139,6 +139,12 @@ def test_col2im_adds_overlaps(dtype):
     expect("Col2Im", [columns, np.array([4]), np.array([2])], np.array([[[1, 12, 23, 30]]], dtype))
 
 
+def test_col2im_of_patches_side_by_side():
+    image = np.arange(2 * 3 * 8 * 15, dtype=np.float32).reshape(2, 3, 8, 15)
+    columns = image.reshape(2, 3, 4, 2, 5, 3).transpose(0, 1, 3, 5, 2, 4).reshape(2, 18, 20)
+    expect("Col2Im", [columns, np.array([8, 15]), np.array([2, 3])], image, strides=[2, 3])
+
+
 @pytest.mark.parametrize(
     ("message", "weight", "attributes"),
     [

@@ -1,6 +1,7 @@
 #include "providers/cpu/conv/conv.h"
 
 #include "ops/builder.h"
+#include "ops/reference.h"
 #include "providers/cpu/rules.h"
 
 namespace tercel::cpu {
@@ -49,6 +50,28 @@ bool repeat_channels(const Lowering& lowering, Node& node, const Tensor& weights
   Graph::set_input(node, 0, build("Reshape", {repeated, shape}, {{"allowzero", int64_t{1}}}));
   node.attributes.set("group", weights.dim(0));
   return true;
+}
+
+/// Gives narrow groups as many filters as they have channels, by repeating each, and then drops the copies.
+bool repeat_filters(const Lowering& lowering, Node& node, const Tensor& weights, int64_t groups) {
+  constexpr int64_t kWidestGroup = 8;
+  const int64_t channels = weights.dim(1), repeats = channels * groups / weights.dim(0);
+  if (groups == 1 || repeats < 2 || kWidestGroup % channels != 0 ||
+      repeats * weights.dim(0) != channels * groups)
+    return false;
+  Builder build(lowering.graph, &node);
+  Shape sources;
+  for (int64_t i = 0; i < channels * groups; ++i) sources.push_back(i / repeats);
+  std::vector<Edge*> inputs = node.inputs;
+  for (Edge*& input : std::span(inputs).subspan(1)) {
+    if (input) input = build.constant(evaluate("Gather", {*input->constant, Tensor::of(sources)}));
+  }
+  Node& wide = build.node("Conv", inputs, node.attributes);
+  lowering.replace(node.output(),
+                   build("Slice", {wide.output(), build.integers({0}), build.integers({INT64_MAX}),
+                                   build.integers({1}), build.integers({repeats})}));
+  lowering.retire(node, wide);
+  return lower_conv(lowering, wide);
 }
 
 }  // namespace
@@ -134,6 +157,7 @@ bool lower_conv(const Lowering& lowering, Node& node) {
       (bias && bias->size() != weights->dim(0))) {
     return false;
   }
+  if (repeat_filters(lowering, node, *weights, groups)) return true;
   if (repeat_channels(lowering, node, *weights, groups)) groups = weights->dim(0);
 
   ConvLayer layer = {node, *weights, groups, WindowAttributes(node.attributes, weights->rank() - 2)};

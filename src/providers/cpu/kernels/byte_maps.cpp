@@ -43,6 +43,35 @@ void dequantize(Pitched<const uint8_t> input, Pitched<float> output, Extent exte
   });
 }
 
+/// Sets each output to code(input, scale, zero), in loops that the compiler vectorizes.
+template <class From, class To, class Zero, class Code>
+TERCEL_INLINE void code_run(const CodingRun run, const Code& code) {
+  const From* __restrict from = static_cast<const From*>(run.input);
+  To* __restrict to = static_cast<To*>(run.output);
+  const auto* zeros = static_cast<const Zero*>(run.zeros);
+  if (run.varies) {
+    for (int64_t i = 0; i < run.count; ++i) to[i] = code(from[i], run.scales[i], zeros ? zeros[i] : 0);
+    return;
+  }
+  const float scale = *run.scales, zero = zeros ? *zeros : 0;
+  for (int64_t i = 0; i < run.count; ++i) to[i] = code(from[i], scale, zero);
+}
+
+template <class Step>
+void quantize_run(const CodingRun& run) {
+  constexpr float kCount = 1 << 8 * sizeof(Step), kLeast = std::is_signed_v<Step> ? -kCount / 2 : 0;
+  code_run<float, Step, Step>(run, [](float x, float scale, float zero) {
+    const float steps = min(max(x / scale, kLeast - zero), kLeast + kCount - 1 - zero);
+    return static_cast<Step>(static_cast<int32_t>(steps + kRounder - kRounder + zero));
+  });
+}
+
+template <class Step>
+void dequantize_run(const CodingRun& run) {
+  code_run<Step, float, Step>(
+      run, [](Step x, float scale, float zero) { return (static_cast<float>(x) - zero) * scale; });
+}
+
 Bounds find_bounds(Pitched<const float> input, Extent extent) {
   Floats least[4] = {};
   Floats most[4] = {};
@@ -105,13 +134,42 @@ void largest(Pitched<const uint8_t> input, Extent extent, uint8_t* output) {
   });
 }
 
+void means(const uint8_t* input, Extent extent, Coding coding, float* output) {
+  // The words of a stretch, and their sum, cannot overflow.
+  constexpr int64_t kStretch = 1 << 22;
+  for (int64_t row = 0; row < extent.rows; ++row, input += extent.columns) {
+    int64_t total = -coding.zero * extent.columns;
+    for (int64_t start = 0; start < extent.columns; start += kStretch) {
+      Ints sums = {};
+      for_byte_vectors(min(kStretch, extent.columns - start), [&](int64_t i, auto count) {
+        const Ints words = bits_as<Ints>(load_bytes(input + start + i, count));
+        sums = dot_shorts(sums, bits_as<Shorts>((words & 0xFF00FF) + (words >> 8 & 0xFF00FF)), 1 + Shorts{});
+      });
+      total += sum_of_lanes(sums);
+    }
+    output[row] = static_cast<float>(total) * (coding.scale / static_cast<float>(extent.columns));
+  }
+}
+
 void sum(Pitched<const uint8_t> input, Extent extent, Coding coding, float* output) {
+  // Even and odd bytes are summed in 16 bits, for as many rows as fit.
+  constexpr int64_t kStretch = 256;
   for_byte_vectors(extent.columns, [&](int64_t column, auto count) {
     Floats sums[4] = {};
-    for (int64_t row = 0; row < extent.rows; ++row) {
+    for (int64_t start = 0; start < extent.rows; start += kStretch) {
+      const auto rows = static_cast<int32_t>(min(kStretch, extent.rows - start));
+      Ints even = {}, odd = {};
+      for (int64_t row = start; row < start + rows; ++row) {
+        const Ints words = bits_as<Ints>(load_bytes(input.at(row, column), count));
+        even += words & 0xFF00FF;
+        odd += words >> 8 & 0xFF00FF;
+      }
       Ints parts[4];
-      widen(load_bytes(input.at(row, column), count), parts);
-      TERCEL_UNROLL for (int part = 0; part < 4; ++part) sums[part] += to_floats(parts[part] - coding.zero);
+      interleave({bits_as<Bytes>((even & 0xFF00FF) | (odd & 0xFF00FF) << 8),
+                  bits_as<Bytes>((even >> 8 & 0xFF00FF) | (odd & ~0xFF00FF)), Bytes{}, Bytes{}},
+                 parts);
+      TERCEL_UNROLL for (int part = 0; part < 4; ++part) sums[part] +=
+          to_floats(parts[part] - coding.zero * rows);
     }
     for_parts(count, [&](int part, int offset, int64_t some) {
       store_some(output + column + offset, sums[part] * coding.scale, some);
@@ -123,8 +181,19 @@ void sum(Pitched<const uint8_t> input, Extent extent, Coding coding, float* outp
 
 template <>
 const ByteMapKernels& compiled<ByteMapKernels, kIsa>() {
-  static constexpr ByteMapKernels table = {quantize, dequantize,       find_bounds, look_up_block,
-                                           combine,  interleave_lines, largest,     sum};
+  static constexpr ByteMapKernels table = {
+      {quantize_run<uint8_t>, quantize_run<int8_t>, quantize_run<uint16_t>, quantize_run<int16_t>},
+      {dequantize_run<uint8_t>, dequantize_run<int8_t>, dequantize_run<uint16_t>, dequantize_run<int16_t>,
+       dequantize_run<int32_t>},
+      quantize,
+      dequantize,
+      find_bounds,
+      look_up_block,
+      combine,
+      interleave_lines,
+      means,
+      largest,
+      sum};
   return table;
 }
 

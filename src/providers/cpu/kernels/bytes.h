@@ -120,7 +120,20 @@ struct Bounds {
   float least = 0, most = 0;
 };
 
+/// Numbers with one scale and zero point, or with one each if `varies`. The zero points may be null.
+struct CodingRun {
+  const void* input;
+  void* output;
+  const float* scales;
+  const void* zeros;
+  bool varies;
+  int64_t count;
+};
+
 struct ByteMapKernels {
+  // For uint8, int8, uint16, int16 and, to dequantize, int32.
+  void (*quantize_run[4])(const CodingRun& run);
+  void (*dequantize_run[5])(const CodingRun& run);
   void (*quantize)(Pitched<const float> input, Pitched<uint8_t> output, Extent extent, Coding coding);
   void (*dequantize)(Pitched<const uint8_t> input, Pitched<float> output, Extent extent, Coding coding);
   /// They include zero, and pass over NaN.
@@ -131,6 +144,8 @@ struct ByteMapKernels {
   /// Word i takes byte i of each line; for a line that is null, that byte of `filler`.
   void (*interleave)(const uint8_t* const (&lines)[4], int64_t pitch, uint32_t filler, Extent extent,
                      int32_t* words);
+  /// Along dense rows.
+  void (*means)(const uint8_t* input, Extent extent, Coding coding, float* output);
   // Down the columns.
   void (*largest)(Pitched<const uint8_t> input, Extent extent, uint8_t* output);
   void (*sum)(Pitched<const uint8_t> input, Extent extent, Coding coding, float* output);

@@ -37,26 +37,42 @@ TERCEL_INLINE void sum_rows(int64_t length, float (&sums)[kRows], const Term& te
   TERCEL_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = sum_of_lanes(totals[r]);
 }
 
+/// Leaves each row's largest in all lanes.
+template <int kRows>
+TERCEL_INLINE void find_peaks(Pitched<const float> input, int64_t first, int64_t length,
+                              Floats (&peaks)[kRows]) {
+  TERCEL_UNROLL for (Floats& peak : peaks) peak = splat(-kInfinity);
+  for_vectors(length, [&](int64_t i, auto count) __attribute__((always_inline)) {
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+      peaks[r] = max(or_else(load_some(input.at(first + r, i), count), count, -kInfinity), peaks[r]);
+    }
+  });
+  TERCEL_UNROLL for (Floats& peak : peaks) peak = splat(max_of_lanes(peak));
+}
+
+/// Of what is not above 0. What would be subnormal becomes zero, since later products would crawl on it.
+TERCEL_INLINE Floats power_of(Floats shifted) {
+  constexpr float kLeastNormal = -87;
+  return shifted < kLeastNormal ? Floats{} : exp2(shifted * kLog2E);
+}
+
+/// The logarithm of a sum of powers. Those of the largest are counted in `ones`, so as not to swamp the
+/// `rest`.
+TERCEL_INLINE Floats log_of_sum(Floats rest, Floats ones) {
+  rest += ones - 1;
+  const Floats sum = 1 + rest;
+  return log(sum) + (rest - (sum - 1)) / sum;
+}
+
 void softmax(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
              bool zero_if_masked) {
   for_groups(rows, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
     Floats peaks[kRows];
-    TERCEL_UNROLL for (Floats& peak : peaks) peak = splat(-kInfinity);
-    for_vectors(length, [&](int64_t i, auto count) {
-      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-        peaks[r] = max(or_else(load_some(input.at(first + r, i), count), count, -kInfinity), peaks[r]);
-      }
-    });
-    TERCEL_UNROLL for (Floats& peak : peaks) {
-      const float largest = max_of_lanes(peak);
-      peak = splat(zero_if_masked && largest == -kInfinity ? 0 : largest);
-    }
+    find_peaks(input, first, length, peaks);
+    TERCEL_UNROLL for (Floats& peak : peaks) peak = zero_if_masked && peak[0] == -kInfinity ? Floats{} : peak;
     float sums[kRows];
     sum_rows(length, sums, [&](int r, int64_t i, auto count) __attribute__((always_inline)) {
-      // What would be subnormal becomes zero, since later products would crawl on it.
-      constexpr float kLeastNormal = -87;
-      const Floats shifted = load_some(input.at(first + r, i), count) - peaks[r];
-      const Floats power = shifted < kLeastNormal ? Floats{} : exp2(shifted * kLog2E);
+      const Floats power = power_of(load_some(input.at(first + r, i), count) - peaks[r]);
       store_some(output.at(first + r, i), power, count);
       return power;
     });
@@ -68,23 +84,82 @@ void softmax(Pitched<const float> input, Pitched<float> output, int64_t rows, in
   });
 }
 
-void log_softmax(const float* input, float* output, int64_t length) {
-  Floats peak = splat(-kInfinity);
-  for_vectors(length, [&](int64_t i, auto count) {
-    peak = max(or_else(load_some(input + i, count), count, -kInfinity), peak);
+void log_softmax(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length) {
+  for_groups(rows, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
+    Floats peaks[kRows];
+    find_peaks(input, first, length, peaks);
+    Ints ones[kRows] = {};
+    float rests[kRows];
+    sum_rows(length, rests, [&](int r, int64_t i, auto count) __attribute__((always_inline)) {
+      const Floats shifted = or_else(load_some(input.at(first + r, i), count) - peaks[r], count, -1);
+      ones[r] -= shifted == 0;
+      return shifted == 0 ? Floats{} : power_of(shifted);
+    });
+    Floats rest = {}, counts = {};
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+      rest[r] = rests[r];
+      counts[r] = static_cast<float>(sum_of_lanes(ones[r]));
+    }
+    const Floats shifts = log_of_sum(rest, counts);
+    for_vectors(length, [&](int64_t i, auto count) {
+      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) store_some(
+          output.at(first + r, i), load_some(input.at(first + r, i), count) - peaks[r] - shifts[r], count);
+    });
   });
-  peak = splat(max_of_lanes(peak));
-  // The largest terms are counted apart, so that they do not swamp the rest.
-  Ints ones = {};
-  float rest[1];
-  sum_rows(length, rest, [&](int, int64_t i, auto count) __attribute__((always_inline)) {
-    const Floats shifted = or_else(load_some(input + i, count) - peak, count, -1);
-    ones -= shifted == 0;
-    return shifted == 0 ? Floats{} : exp(shifted);
+}
+
+void softmax_of_columns(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t columns,
+                        bool takes_log) {
+  for_vectors(columns, [&](int64_t c, auto count) {
+    Floats peak = splat(-kInfinity), rest = {}, ones = {};
+    for (int64_t r = 0; r < rows; ++r) peak = max(load_some(input.at(r, c), count), peak);
+    for (int64_t r = 0; r < rows; ++r) {
+      const Floats shifted = load_some(input.at(r, c), count) - peak;
+      const Floats power = power_of(shifted);
+      ones = shifted == 0 ? ones + 1 : ones;
+      rest = shifted == 0 ? rest : rest + power;
+      store_some(output.at(r, c), takes_log ? shifted : power, count);
+    }
+    const Floats last = takes_log ? log_of_sum(rest, ones) : 1 / (rest + ones);
+    for (int64_t r = 0; r < rows; ++r) {
+      const Floats value = load_some(output.at(r, c), count);
+      store_some(output.at(r, c), takes_log ? value - last : value * last, count);
+    }
   });
-  const float shift = __builtin_log1pf(rest[0] + static_cast<float>(sum_of_lanes(ones) - 1));
-  for_vectors(length, [&](int64_t i, auto count) {
-    store_some(output + i, load_some(input + i, count) - peak - shift, count);
+}
+
+void to_unit(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length, bool squares) {
+  for_groups(rows, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
+    float units[kRows], sums[kRows];
+    TERCEL_UNROLL for (float& unit : units) unit = 1;
+    // A sum that overflows, or that underflow may have thinned, is taken again in another unit.
+    for (int tries = 0; tries < 3; ++tries) {
+      sum_rows(length, sums, [&](int r, int64_t i, auto count) {
+        const Floats value = load_some(input.at(first + r, i), count) * units[r];
+        return squares ? value * value : abs(value);
+      });
+      bool is_done = true;
+      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+        const float change = sums[r] == kInfinity ? 0x1p-60F : sums[r] < 0x1p-60F ? 0x1p60F : 1;
+        is_done &= change == 1;
+        units[r] *= tries < 2 ? change : 1;
+      }
+      if (is_done) break;
+    }
+    TERCEL_UNROLL for (float& sum : sums) sum = sum == 0 ? 0 : 1 / (squares ? __builtin_sqrtf(sum) : sum);
+    for_vectors(length, [&](int64_t i, auto count) {
+      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) store_some(
+          output.at(first + r, i), load_some(input.at(first + r, i), count) * units[r] * sums[r], count);
+    });
+  });
+}
+
+void row_means(Pitched<const float> input, int64_t rows, int64_t length, float* output) {
+  for_groups(rows, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
+    float sums[kRows];
+    sum_rows(length, sums,
+             [&](int r, int64_t i, auto count) { return load_some(input.at(first + r, i), count); });
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) output[first + r] = sums[r] / static_cast<float>(length);
   });
 }
 
@@ -116,6 +191,8 @@ void normalize(Pitched<const float> input, Pitched<float> output, int64_t rows, 
       return value * value;
     });
     TERCEL_UNROLL for (float& scale : scales) scale = 1 / __builtin_sqrtf(scale / size + norm.epsilon);
+    if (norm.means) std::memcpy(norm.means + first, origins, sizeof origins);
+    if (norm.scales) std::memcpy(norm.scales + first, scales, sizeof scales);
     for_vectors(length, [&](int64_t i, auto count) {
       const Floats gain = load_some(norm.gain + i, count);
       const Floats bias = norm.bias ? load_some(norm.bias + i, count) : Floats{};
@@ -157,7 +234,8 @@ void sum(RowSet rows, int64_t channels, float factor, float* output) {
 
 template <>
 const RowKernels& compiled<RowKernels, kIsa>() {
-  static constexpr RowKernels table = {softmax, log_softmax, normalize, largest, sum};
+  static constexpr RowKernels table = {
+      softmax, log_softmax, softmax_of_columns, to_unit, normalize, row_means, largest, sum};
   return table;
 }
 

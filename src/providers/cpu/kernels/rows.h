@@ -12,6 +12,8 @@ struct RowNorm {
   float epsilon;
   /// False for RMSNormalization.
   bool centres;
+  /// If not null, these take each row's mean and the reciprocal of its deviation.
+  float *means = nullptr, *scales = nullptr;
 };
 
 /// `count` rows of channels, `step` floats apart.
@@ -25,11 +27,17 @@ struct RowKernels {
   /// The output may be the input. A row of nothing but -infinity gives NaN, or zeros if `zero_if_masked`.
   void (*softmax)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
                   bool zero_if_masked);
-  /// The output may be the input.
-  void (*log_softmax)(const float* input, float* output, int64_t length);
-  /// The output may be the input.
+  // In these too, the output may be the input.
+  void (*log_softmax)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length);
+  /// Down each column.
+  void (*softmax_of_columns)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t columns,
+                             bool takes_log);
+  /// Divides by the sum of magnitudes, or by the root of the sum of squares.
+  void (*to_unit)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
+                  bool squares);
   void (*normalize)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
                     const RowNorm& norm);
+  void (*means)(Pitched<const float> input, int64_t rows, int64_t length, float* output);
   /// The largest in each channel, passing over NaN; -infinity of no rows.
   void (*largest)(RowSet rows, int64_t channels, float* output);
   /// The sum in each channel, times `factor`.

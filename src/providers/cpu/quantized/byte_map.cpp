@@ -120,6 +120,46 @@ class Coder final : public Kernel {
   DType result_;
 };
 
+/// For the scales and integer types that Coder does not take.
+class RunCoder final : public Kernel {
+ public:
+  /// Null if the node's types do not suit.
+  static std::shared_ptr<const Kernel> of(const Node& node) {
+    const bool quantizes = node.is("QuantizeLinear");
+    if ((!quantizes && !node.is("DequantizeLinear")) ||
+        !is_float32(quantizes ? node.input(0) : node.output()) || !is_float32(node.input(1)) ||
+        !node.output() || node.attributes.integer("precision", 0) > 1) {
+      return nullptr;
+    }
+    constexpr DType kTypes[] = {DType::UInt8, DType::Int8, DType::UInt16, DType::Int16, DType::Int32};
+    const auto index =
+        std::ranges::find(kTypes, (quantizes ? node.output() : node.input(0))->type.dtype) - kTypes;
+    if (index >= (quantizes ? std::ssize(maps().quantize_run) : std::ssize(kTypes))) return nullptr;
+    return std::make_shared<RunCoder>(quantizes ? maps().quantize_run[index] : maps().dequantize_run[index]);
+  }
+
+  explicit RunCoder(void (*code)(const CodingRun&)) : code_(code) {}
+
+  Work bind(BindContext& context) const override {
+    const DType dtype = context.infer().outputs[0].dtype;
+    const Tensor& scales = context.dense_input(1);
+    const Shape order = scales.size() == 1 ? axis_order(context.input(0)) : Shape{};
+    const Tensor& input = context.dense_input(0, order);
+    return [this, &input, &scales, zeros = context.has(2) ? &context.dense_input(2) : nullptr,
+            &output = context.output(0, dtype, input.shape(), order),
+            granularity = Granularity(context.node.attributes, input.shape(), scales.shape())] {
+      granularity.for_runs([&](const Granularity::Run& run) {
+        code_({element_at(input, run.start), element_at(output, run.start),
+               scales.data<float>() + run.parameter, zeros ? element_at(*zeros, run.parameter) : nullptr,
+               run.step != 0, run.count});
+      });
+    };
+  }
+
+ private:
+  void (*code_)(const CodingRun&);
+};
+
 class DynamicQuantize final : public Kernel {
  public:
   Work bind(BindContext& context) const override {
@@ -192,8 +232,11 @@ class Pair final : public Kernel {
 }  // namespace
 
 bool lower_byte_map(const Lowering& lowering, Node& node) {
-  if (const auto coding = coding_of(&node); coding && node.input(0)->type.dtype != DType::Int8) {
+  if (const auto coding = coding_of(&node);
+      coding && node.input(0)->type.dtype != DType::Int8 && node.output()->type.dtype != DType::Int8) {
     attach_kernel(node, std::make_shared<Coder>(*coding, node.output()->type.dtype));
+  } else if (auto coder = RunCoder::of(node)) {
+    attach_kernel(node, std::move(coder));
   } else if (node.is("DynamicQuantizeLinear") && is_float32(node.input(0)) && node.output()) {
     attach_kernel(node, std::make_shared<DynamicQuantize>());
   } else if (const Table* table = table_of(&node)) {

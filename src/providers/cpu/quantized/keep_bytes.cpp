@@ -43,17 +43,19 @@ Edge* add_coder(Builder& make, std::string_view op_type, Edge* x, Coding coding)
                         make.constant(Tensor::scalar(static_cast<uint8_t>(coding.zero)))});
 }
 
-/// QLinearConv and QLinearMatMul with constant weights become their QDQ form.
+/// QLinearMatMul, and QLinearConv with constant weights, become their QDQ form.
 bool spell_out_qlinear(Graph& graph, Node& node) {
   if (!is_any_of(node, {"QLinearConv", "QLinearMatMul"})) return false;
   const bool is_conv = node.is("QLinearConv");
   const auto is_single = [&](int index) { return constant_of(node.input(index))->size() == 1; };
-  if (!std::all_of(node.inputs.begin() + 1, node.inputs.end(),
-                   [](Edge* edge) { return !edge || constant_of(edge); }) ||
-      !is_bytes(node.input(0)) || !is_bytes(node.input(3)) || !is_bytes(node.output()) || !is_single(1) ||
+  for (int i = 1; i < node.input_count(); ++i) {
+    if (node.input(i) && !constant_of(node.input(i)) && (is_conv || i != 3)) return false;
+  }
+  const bool has_weights = constant_of(node.input(3)) && (is_conv || node.input(3)->type.rank() == 2);
+  if (!is_bytes(node.input(0)) || !is_bytes(node.input(3)) || !is_bytes(node.output()) || !is_single(1) ||
       !is_single(2) || !is_single(6) || !is_single(7) || !is_float32(node.input(1)) ||
       !is_float32(node.input(4)) || !is_float32(node.input(6)) || node.input(4)->type.rank() > 1 ||
-      (!is_conv && node.input(3)->type.rank() != 2)) {
+      (!has_weights && (!is_single(4) || !is_single(5)))) {
     return false;
   }
   Builder make(graph, &node);
@@ -79,8 +81,18 @@ bool spell_out_qlinear(Graph& graph, Node& node) {
 bool make_unsigned(Graph& graph, Node& node) {
   Builder make(graph, &node);
   const auto coding = coding_of(&node);
+  const auto flipped_zero = [&](int index) {
+    return node.input(index) ? flip_signs(make, node.input(index))
+                             : make.constant(Tensor::scalar(uint8_t{128}));
+  };
   if (coding && node.output()->type.dtype == DType::Int8)
     return replace(graph, node, flip_signs(make, add_coder(make, "QuantizeLinear", node.input(0), *coding)));
+  if (is_any_of(node, {"MatMulInteger"}) && node.input(1)->type.dtype == DType::Int8 &&
+      !constant_of(node.input(1)) && (!node.input(3) || node.input(3)->type.dtype == DType::Int8)) {
+    return replace(
+        graph, node,
+        make(node.op_type, {node.input(0), flip_signs(make, node.input(1)), node.input(2), flipped_zero(3)}));
+  }
   if (!is_bytes(node.input(0)) || node.input(0)->type.dtype != DType::Int8 || constant_of(node.input(0)))
     return false;
   if (coding)
@@ -88,11 +100,10 @@ bool make_unsigned(Graph& graph, Node& node) {
                    add_coder(make, "DequantizeLinear", flip_signs(make, node.input(0)), *coding));
   if (is_any_of(node, {"ConvInteger", "MatMulInteger"}) &&
       (!node.input(2) || node.input(2)->type.dtype == DType::Int8)) {
-    Edge* zero =
-        node.input(2) ? flip_signs(make, node.input(2)) : make.constant(Tensor::scalar(uint8_t{128}));
-    return replace(graph, node,
-                   make(node.op_type, {flip_signs(make, node.input(0)), node.input(1), zero, node.input(3)},
-                        node.attributes));
+    return replace(
+        graph, node,
+        make(node.op_type, {flip_signs(make, node.input(0)), node.input(1), flipped_zero(2), node.input(3)},
+             node.attributes));
   }
   if (!is_any_of(node, {"MaxPool"}) || node.output_count() > 1) return false;
   Edge* pooled = make("MaxPool", {flip_signs(make, node.input(0))}, node.attributes);

@@ -85,7 +85,7 @@ struct QuantizedLayer {
 std::shared_ptr<const Kernel> make_byte_depthwise(const Lowering& lowering, QuantizedLayer& layer);
 std::shared_ptr<const Kernel> make_byte_product(const Lowering& lowering, QuantizedLayer& layer);
 
-/// Takes a MatMul of two dequantized tensors, with the QuantizeLinear after it.
+/// Takes a MatMulInteger, or a MatMul of two dequantized tensors with the QuantizeLinear after it.
 bool lower_byte_matmul(const Lowering& lowering, Node& node);
 
 /// Copies the input with each group's channels padded by the zero point, and within the `borders` if there
