@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "core/convert.h"
 #include "vision/answers.h"
@@ -167,10 +168,19 @@ struct VisionModel::State {
   /// Returns the first output as float32. The first run allocates the outputs, and later ones fill them.
   const Tensor& run(const Picture& picture) {
     geometry.fill(picture, preprocessing, levels, input.tensor(), session.threads());
-    session.run_into({&input, 1}, outputs);
+    if (outputs_vary) outputs.assign(outputs.size(), {});
+    try {
+      session.run_into({&input, 1}, outputs);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::InvalidArgument || outputs[0].is_none() ||
+          std::exchange(outputs_vary, true))
+        throw;
+      return run(picture);
+    }
     const Tensor& output = outputs[0].tensor();
     if (output.dtype() == DType::Float32) return output;
-    if (!widened.raw()) widened = Tensor::empty(DType::Float32, output.shape());
+    if (!widened.raw() || widened.shape() != output.shape())
+      widened = Tensor::empty(DType::Float32, output.shape());
     convert(output.raw(), output.dtype(), widened.raw(), DType::Float32, output.size());
     return widened;
   }
@@ -184,6 +194,8 @@ struct VisionModel::State {
   Tensor levels;
   Value input;
   std::vector<Value> outputs;
+  /// Their shapes have been seen to depend on the picture, so that each run must allocate them.
+  bool outputs_vary = false;
   Tensor widened;
   std::vector<Classification> classes;
   BoxDecoder decoder;
@@ -234,7 +246,6 @@ void VisionModel::set_preprocessing(const Preprocessing& preprocessing) {
     state.input = cast(levels, input.dtype);
     state.levels = levels;
     state.outputs.assign(state.session.outputs().size(), {});
-    state.widened = {};
   }
   state.preprocessing = preprocessing;
 }

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from picture_models import answering, mean_colour, pose_model, yolo_output
 from pytest import approx
+from support import parse_model
 
 import tercel
 from tercel.vision import Picture, VisionModel
@@ -148,3 +149,16 @@ def test_open_sizes_come_from_metadata_or_the_caller():
 def test_refusals(call, message):
     with pytest.raises(tercel.TercelError, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_the_number_of_boxes_may_change_from_frame_to_frame(dtype):
+    text = f"""g (float[1,3,8,8] x) => ({dtype}[1,N,6] y) {{
+        level = ReduceMean <keepdims = 0> (x)
+        is_seen = Less(levels, level)
+        y = Compress <axis = 1> (rows, is_seen) }}"""
+    rows = np.array([[[0, 0, 4, 4, 0.9, 1], [4, 4, 8, 8, 0.8, 2]]], "f" if dtype == "float" else "e")
+    model = parse_model(text, {"rows": rows, "levels": np.float32([0.25, 0.75])})
+    detector = VisionModel(model.SerializeToString(), task="yolo_end_to_end")
+    frames = [np.full((8, 8, 3), level, np.uint8) for level in (128, 255, 0, 255)]
+    assert [[box.index for box in detector.detect(frame)] for frame in frames] == [[1], [1, 2], [], [1, 2]]
