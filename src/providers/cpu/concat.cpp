@@ -1,4 +1,5 @@
 // Concat, which copies only the inputs that their producers have not written into place.
+#include "passes/rewriter.h"
 #include "providers/cpu/rules.h"
 
 namespace tercel::cpu {
@@ -54,8 +55,8 @@ class Concat final : public Kernel {
 void rejoin_splits(Node& node, int axis, int rank) {
   std::vector<Edge*> inputs;
   for (auto next = node.inputs.begin(); next != node.inputs.end(); ++next) {
-    const Node* split = (*next)->producer;
-    if (split && split->is("Split") && node.inputs.end() - next >= split->output_count() &&
+    const Node* split = made_by(*next, "Split");
+    if (split && node.inputs.end() - next >= split->output_count() &&
         std::equal(split->outputs.begin(), split->outputs.end(), next) &&
         normalize_axis(split->attributes.integer("axis", 0), rank) == axis) {
       inputs.push_back(split->input(0));

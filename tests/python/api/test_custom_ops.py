@@ -81,3 +81,24 @@ def test_an_exception_reaches_the_caller_and_the_session_lives_on(session_with):
     with pytest.raises(ZeroDivisionError):
         session.run(None, {"x": 0 * X})
     assert_same(session.run(None, {"x": X}), [X / 3])
+
+
+@pytest.mark.parametrize("name", ["DequantizeLinear", "Transpose"])
+def test_a_product_does_not_see_through_a_replaced_operator(name):
+    text = "g (float[1,32] x) => (y) { w = DequantizeLinear(q, s) t = Transpose(w) y = MatMul(x, t) }"
+    model = parse_model(text, {"q": np.ones((32, 32), np.int8), "s": np.float32(1)})
+    options = tercel.SessionOptions()
+    threes = np.full((32, 32), 3, np.float32)
+    options.register_custom_op("", name, lambda *_: threes, lambda *_: (np.float32, [32, 32]))
+    session = tercel.InferenceSession(model.SerializeToString(), options)
+    assert_same(session.run(None, {"x": np.ones((1, 32), np.float32)}), [np.full((1, 32), 96, np.float32)])
+
+
+def test_a_concat_does_not_undo_a_replaced_split():
+    text = "g (float[3,1] x) => (y) { a, b = Split <num_outputs = 2> (x) y = Concat <axis = 0> (a, b) }"
+    options = tercel.SessionOptions()
+    options.register_custom_op(
+        "", "Split", lambda x, **_: (x[1:], x[:1]), lambda *_, **__: [("f", [None, 1])] * 2
+    )
+    session = tercel.InferenceSession(parse_model(text).SerializeToString(), options)
+    assert_same(session.run(None, {"x": X[:, None]}), [np.roll(X, -1)[:, None]])

@@ -5,6 +5,7 @@
 #include "ops/quantized/block_weights.h"
 #include "ops/quantized/linear.h"
 #include "ops/table.h"
+#include "passes/rewriter.h"
 #include "providers/cpu/epilogue.h"
 #include "providers/cpu/language/block_matrix.h"
 #include "providers/cpu/language/rules.h"
@@ -127,9 +128,8 @@ bool lower_bnb4(const Lowering& lowering, Node& node) {
 
 /// The DequantizeLinear of a constant matrix of narrow integers that makes this edge, or null.
 Node* dequantizer_of(const Edge* edge) {
-  Node* node = edge->producer;
-  if (!node || !node->is("DequantizeLinear") || !is_float32(edge) || !has_constant_parameters(*node, 0))
-    return nullptr;
+  Node* node = made_by(edge, "DequantizeLinear");
+  if (!node || !is_float32(edge) || !has_constant_parameters(*node, 0)) return nullptr;
   const Tensor& codes = *constant_of(node->input(0));
   return codes.rank() == 2 && codes.size() > 0 && is_integer(codes.dtype()) && bits_of(codes.dtype()) <= 8
              ? node
@@ -137,9 +137,8 @@ Node* dequantizer_of(const Edge* edge) {
 }
 
 bool lower_dequantized(const Lowering& lowering, Node& node) {
-  Node* transpose = node.input(1)->producer;
-  if (transpose && (!transpose->is("Transpose") || transpose->attributes.integers("perm") == Shape{0, 1}))
-    transpose = nullptr;
+  Node* transpose = made_by(node.input(1), "Transpose");
+  if (transpose && transpose->attributes.integers("perm") == Shape{0, 1}) transpose = nullptr;
   Node* source = dequantizer_of(transpose ? transpose->input(0) : node.input(1));
   if (!source) return false;
   infer_types(*source);
