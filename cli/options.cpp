@@ -3,11 +3,9 @@
 #include <fast_float/fast_float.h>
 
 #include <charconv>
-#include <chrono>
 #include <filesystem>
 
 #include "report.h"
-#include "tercel/system.h"
 #include "tercel/tensor_file.h"
 
 namespace tercel::cli {
@@ -36,18 +34,9 @@ std::vector<Number> parse_list(const std::string& text) {
 /// "name=1,3,640,640"
 std::pair<std::string, Shape> parse_sizes(const std::string& text, std::string_view form) {
   const size_t equals = text.rfind('=');
-  Shape sizes;
-  bool well_formed = equals != std::string::npos;
-  const char* end = text.data() + text.size();
-  for (const char* next = text.data() + (equals + 1); well_formed && next != end;) {
-    int64_t size = -1;
-    next = std::from_chars(next, end, size).ptr;
-    well_formed = size >= 0 && (next == end || *next == ',');
-    if (next != end) ++next;
-    sizes.push_back(size);
-  }
-  if (!well_formed) refuse(fmt::format("\"{}\" is not of the form {}", text, form));
-  return {text.substr(0, equals), sizes};
+  if (equals == std::string::npos || text.find_first_not_of("0123456789,", equals + 1) != std::string::npos)
+    refuse(fmt::format("\"{}\" is not of the form {}", text, form));
+  return {text.substr(0, equals), parse_list<int64_t>(text.substr(equals + 1))};
 }
 
 }  // namespace
@@ -153,42 +142,6 @@ bool has_open_sizes(std::span<const ValueInfo> inputs) {
     return shape &&
            std::any_of(shape->begin(), shape->end(), [](const Dimension& dim) { return dim.size < 0; });
   });
-}
-
-void Measurement::declare(Arguments& arguments) {
-  model.declare(arguments);
-  sizes.declare(arguments);
-  arguments.number("--seconds", budget.seconds, "How long to measure (default: 1)");
-  arguments.number("--runs", budget.runs, "Measure exactly this many runs instead");
-  arguments.flag("--json", json, "Print JSON");
-}
-
-void Measurement::take(bool with_steps) {
-  const InputSizes chosen = sizes.parse();
-  const auto start = std::chrono::steady_clock::now();
-  const Session session(model.path, model.options());
-  load_milliseconds =
-      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-  const std::vector<Value> values = gather_inputs(session, model.inputs(chosen));
-  for (size_t i = 0; i < session.inputs().size(); ++i)
-    inputs.emplace_back(session.inputs()[i].name, to_string(values[i]));
-  try {
-    timing = time_runs(session, values, budget, with_steps);
-  } catch (const Error& error) {
-    if (!model.input_files.empty() || !has_open_sizes(session.inputs())) throw;
-    throw Error(error.code(), fmt::format("{}\n{}", error.what(), kOpenSizesHint));
-  }
-}
-
-void Measurement::print_setup() const {
-  Table table("ll");
-  table.add({"model", model.path});
-  for (const auto& [name, type] : inputs) table.add({"input", name + ": " + type});
-  const int threads = model.threads;
-  table.add({"settings", fmt::format("{}, threads: {}, precision: {}",
-                                     model.engine.reference ? "reference kernels" : isa(),
-                                     threads > 0 ? std::to_string(threads) : "all", model.engine.precision)});
-  table.print();
 }
 
 }  // namespace tercel::cli

@@ -79,25 +79,4 @@ inline constexpr std::string_view kOpenSizesHint =
     "Sizes that the model leaves open are 1, unless --shape or --size sets them.";
 bool has_open_sizes(std::span<const ValueInfo> inputs);
 
-/// What `bench` and `profile` measure.
-struct Measurement {
-  ModelArguments model;
-  SizeArguments sizes;
-  Budget budget;
-  bool json = false;
-
-  void declare(Arguments& arguments);
-  /// Loads the model and times it.
-  void take(bool with_steps);
-  /// Prints `inputs` and the settings.
-  void print_setup() const;
-
-  /// Each input's name and what was fed to it.
-  std::vector<std::pair<std::string, std::string>> inputs;
-  double load_milliseconds = 0;
-  Timing timing;
-};
-
-inline double milliseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-6; }
-
 }  // namespace tercel::cli

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "options.h"
+#include "measurement.h"
 #include "report.h"
 #include "tercel/system.h"
 #include "tercel/tensor_file.h"

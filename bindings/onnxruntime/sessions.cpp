@@ -46,21 +46,13 @@ std::span<const std::byte> bytes_of(const void* data, size_t size) {
 using ValueList = std::span<const ValueInfo> (Session::*)() const;
 
 template <ValueList kList>
-const ValueInfo& info_at(const OrtSession& session, size_t index) {
-  const std::span<const ValueInfo> infos = (session.engine.*kList)();
-  if (index >= infos.size())
-    refuse("index " + std::to_string(index) + " is not below " + std::to_string(infos.size()));
-  return infos[index];
-}
-
-template <ValueList kList>
 void serve_list(Table& table, const char* count, const char* name, const char* type) {
   table.serve(count, [](const OrtSession& session) { return (session.engine.*kList)().size(); });
   table.serve(name, [](const OrtSession& session, size_t index, OrtAllocator& allocator) {
-    return copy_text(allocator, info_at<kList>(session, index).name);
+    return copy_text(allocator, item_at((session.engine.*kList)(), index).name);
   });
   table.serve(type, [](const OrtSession& session, size_t index) {
-    return new OrtTypeInfo{info_at<kList>(session, index).type};
+    return new OrtTypeInfo{item_at((session.engine.*kList)(), index).type};
   });
 }
 

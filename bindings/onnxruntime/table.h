@@ -34,6 +34,13 @@ std::span<T> array_of(T* first, size_t count) {
   return {count > 0 ? required(first) : first, count};
 }
 
+template <class Items>
+auto& item_at(const Items& items, size_t index) {
+  if (index >= items.size())
+    refuse("index " + std::to_string(index) + " is not below " + std::to_string(items.size()));
+  return items[index];
+}
+
 /// How a C++ parameter crosses the C interface. References and strings are pointers that may not be null.
 template <class T>
 struct Crossing {

@@ -102,13 +102,6 @@ void serve_tensors(Table& table) {
 
 std::span<std::string> strings_of(const OrtValue& value) { return value.value.tensor().span<std::string>(); }
 
-template <class Items>
-auto& item_at(const Items& items, size_t index) {
-  if (index >= items.size())
-    refuse("index " + std::to_string(index) + " is not below " + std::to_string(items.size()));
-  return items[index];
-}
-
 size_t total_length(const OrtValue& value) {
   size_t total = 0;
   for (const std::string& text : strings_of(value)) total += text.size();

@@ -58,7 +58,7 @@ TercelTensor declared(std::span<const ValueInfo> infos, int32_t index) {
   return tensor;
 }
 
-/// Points `value` at the caller's memory, allocating only if the shape is new.
+/// Points `value` at the caller's memory, checking the shape only if it is new.
 void borrow(const TercelTensor& given, const ValueInfo& info, Value& value) {
   TERCEL_CHECK(given.rank >= 0 && given.rank <= TERCEL_MAX_RANK, "\"{}\" cannot have the rank {}", info.name,
                given.rank);

@@ -17,6 +17,14 @@ void sweep(Graph& graph, FunctionRef<bool(Node&)> visit) {
   }
 }
 
+Node& add_twin(Graph& graph, const Node& node, std::vector<Edge*> inputs, std::vector<Edge*> outputs,
+               Node* before) {
+  Node& twin = graph.add_node(node.op_type, std::move(inputs), std::move(outputs), before);
+  std::tie(twin.name, twin.domain, twin.opset, twin.op, twin.attributes, twin.origins) =
+      std::tie(node.name, node.domain, node.opset, node.op, node.attributes, node.origins);
+  return twin;
+}
+
 void replace_node(Graph& graph, Node& node, const std::vector<Edge*>& results) {
   for (int i = 0; i < node.output_count(); ++i) {
     Edge* output = node.output(i);

@@ -10,6 +10,10 @@ namespace tercel {
 /// front of it, which are visited next if it returns true.
 void sweep(Graph& graph, FunctionRef<bool(Node&)> visit);
 
+/// Adds a node with the name, operator, opset and attributes of `node`. Its outputs get no types.
+Node& add_twin(Graph& graph, const Node& node, std::vector<Edge*> inputs, std::vector<Edge*> outputs,
+               Node* before = nullptr);
+
 /// Removes `node`, whose users take `results` instead. A result with no name takes that of the output.
 void replace_node(Graph& graph, Node& node, const std::vector<Edge*>& results);
 

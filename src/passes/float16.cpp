@@ -123,9 +123,7 @@ class Widener {
     outputs.reserve(node.outputs.size());
     for (const Edge* output : node.outputs)
       outputs.push_back(output ? graph_.add_edge(output->name) : nullptr);
-    Node& twin = graph_.add_node(node.op_type, std::move(inputs), std::move(outputs), &node);
-    std::tie(twin.name, twin.domain, twin.opset, twin.op, twin.attributes, twin.origins) =
-        std::tie(node.name, node.domain, node.opset, node.op, node.attributes, node.origins);
+    Node& twin = add_twin(graph_, node, std::move(inputs), std::move(outputs), &node);
     infer_types(twin);
     for (int i = 0; i < node.output_count(); ++i) {
       if (!node.output(i)) continue;

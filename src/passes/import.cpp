@@ -30,8 +30,7 @@ void resolve_operators(Graph& graph, std::span<const OpDef* const> custom, Unsup
       // ORT's tools write operators such as LayerNormalization into opsets older than the standard's.
       node.opset = std::max(node.opset, node.op->since);
     } else {
-      const std::string name = node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
-      ++unsupported.try_emplace(name, &node, 0).first->second.second;
+      ++unsupported.try_emplace(operator_name(node), &node, 0).first->second.second;
     }
     for (Graph* subgraph : node.subgraphs()) resolve_operators(*subgraph, custom, unsupported);
   }
@@ -97,6 +96,10 @@ bool infer_and_expand(Graph& graph, bool is_subgraph) {
 }
 
 }  // namespace
+
+std::string operator_name(const Node& node) {
+  return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
+}
 
 void check_arity(Graph& graph, Node& node) {
   const OpDef& op = *node.op;

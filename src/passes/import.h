@@ -5,6 +5,8 @@
 
 namespace tercel {
 
+/// "Conv", "com.microsoft.Gelu"
+std::string operator_name(const Node& node);
 /// Fails unless the node has as many inputs and outputs as its operator takes.
 void check_arity(Graph& graph, Node& node);
 /// Makes the output of a Constant node a constant, and removes the node.

@@ -7,10 +7,6 @@
 namespace tercel {
 namespace {
 
-bool only_reshapes(const Node* node) {
-  return node && is_one_of(*node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze"});
-}
-
 bool all_equal(const std::optional<Shape>& values, int64_t wanted) {
   return values &&
          std::all_of(values->begin(), values->end(), [&](int64_t value) { return value == wanted; });

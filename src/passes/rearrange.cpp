@@ -1,4 +1,5 @@
 // Chains of Reshape and Transpose, such as those that cut an image into patches.
+#include "ops/reference.h"
 #include "ops/shape/shape.h"
 #include "passes/rules.h"
 
@@ -25,10 +26,6 @@ std::optional<std::vector<Factor>> common_factors(Shape before, Shape after) {
   return factors;
 }
 
-std::optional<Shape> fixed_shape(const Edge* edge) {
-  return edge->type.shape ? to_shape(*edge->type.shape) : std::nullopt;
-}
-
 }  // namespace
 
 /// A Reshape after a Transpose copies. Two such pairs are one, on finer axes.
@@ -40,9 +37,9 @@ bool merge_rearrangements(Rewriter& rewriter, Node& node) {
   const Node* middle = source_of(second, "Reshape");
   const Node* first = source_of(middle, "Transpose");
   if (!first) return false;
-  const auto before = fixed_shape(first->output());
-  const auto after = fixed_shape(middle->output());
-  const auto last = fixed_shape(node.output());
+  const auto before = known_shape(first->output()->type);
+  const auto after = known_shape(middle->output()->type);
+  const auto last = known_shape(node.output()->type);
   auto factors = before && after && last ? common_factors(*before, *after) : std::nullopt;
   if (!factors || factors->empty() || factors->size() > kMaxRank) return false;
 

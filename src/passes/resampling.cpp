@@ -3,6 +3,7 @@
 #include "ops/infer.h"
 #include "ops/nn/resize.h"
 #include "ops/nn/window.h"
+#include "passes/editing.h"
 #include "passes/rules.h"
 
 namespace tercel {
@@ -136,12 +137,7 @@ bool convolve_before_upsampling(Rewriter& rewriter, Node& node) {
   // The twin keeps the Resize's own opset, and with it the meaning of its attributes.
   std::vector<Edge*> inputs = resize->inputs;
   inputs[0] = small;
-  Node& twin =
-      rewriter.graph.add_node(resize->op_type, std::move(inputs), {rewriter.graph.add_edge()}, &node);
-  twin.name = resize->name;
-  twin.opset = resize->opset;
-  twin.op = resize->op;
-  twin.attributes = resize->attributes;
+  Node& twin = add_twin(rewriter.graph, *resize, std::move(inputs), {rewriter.graph.add_edge()}, &node);
   infer_types(twin);
   Edge* large = rewriter(
       "Conv", {rest.size() == 1 ? rest[0] : rewriter("Concat", rest, {{"axis", 1}}),

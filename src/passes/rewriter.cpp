@@ -41,6 +41,12 @@ void release(Edge* unused, Node* heir) {
   }
 }
 
+size_t hash_of(const Dims& elements) {
+  size_t hash = 0;
+  for (const Dim& element : elements) hash = hash * 1000003 + element.hash();
+  return hash;
+}
+
 }  // namespace
 
 Edge* Rewriter::operator()(std::string_view name, std::vector<Edge*> inputs, Attributes attributes) {
@@ -84,6 +90,17 @@ Edge* Rewriter::swapped(Edge* edge, int axis, int other) {
   return transposed(edge, std::move(order));
 }
 
+Edge* EqualSizes::find(const Edge& edge) const {
+  for (auto [entry, end] = by_hash_.equal_range(hash_of(*edge.elements)); entry != end; ++entry) {
+    Edge* twin = entry->second;
+    if (twin->elements == edge.elements && twin->type.dtype == edge.type.dtype && same_shape(twin, &edge))
+      return twin;
+  }
+  return nullptr;
+}
+
+void EqualSizes::add(Edge* edge) { by_hash_.emplace(hash_of(*edge->elements), edge); }
+
 void apply_rules(Graph& graph, std::initializer_list<Rule> rules, int opset) {
   sweep(graph, [&](Node& node) {
     Rewriter rewriter(graph, node, opset);
@@ -106,6 +123,10 @@ std::optional<Shape> integers_of(const Node& node, std::string_view attribute, i
 
 Node* made_by(const Edge* edge, std::string_view op_type) {
   return edge && edge->producer && is_one_of(*edge->producer, {op_type}) ? edge->producer : nullptr;
+}
+
+bool only_reshapes(const Node* node) {
+  return node && is_one_of(*node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze"});
 }
 
 bool is_one_of(const Node& node, std::initializer_list<std::string_view> op_types) {

@@ -1,6 +1,8 @@
 // Local rewrites: what they work with, and how they read nodes.
 #pragma once
 
+#include <unordered_map>
+
 #include "ops/builder.h"
 
 namespace tercel {
@@ -27,6 +29,17 @@ class Rewriter : public Builder {
   Edge* swapped(Edge* edge, int axis, int other);
 };
 
+/// A set of edges with tracked elements, in which those that provably hold the same sizes are one.
+class EqualSizes {
+ public:
+  /// Null if there is none.
+  Edge* find(const Edge& edge) const;
+  void add(Edge* edge);
+
+ private:
+  std::unordered_multimap<size_t, Edge*> by_hash_;
+};
+
 /// Returns whether it has replaced the node.
 using Rule = bool (*)(Rewriter&, Node&);
 /// Gives each node to the rules in turn, until one replaces it. A rule that fails changes nothing.
@@ -38,6 +51,8 @@ std::optional<Shape> integers_of(const Node& node, std::string_view attribute, i
 Node* made_by(const Edge* edge, std::string_view op_type);
 /// Whether the node is one of these built-in, standard operators.
 bool is_one_of(const Node& node, std::initializer_list<std::string_view> op_types);
+/// Whether it is a Reshape, or one of the operators that a Reshape could stand for.
+bool only_reshapes(const Node* node);
 /// True only if provably so.
 inline bool same_shape(const Edge* a, const Edge* b) {
   return a->type.shape && a->type.shape == b->type.shape;

@@ -44,15 +44,9 @@ class ShapeArithmetic {
     if (!edge.elements || (type.dtype != DType::Int64 && type.dtype != DType::Int32) || !type.shape ||
         !to_shape(*type.shape))
       return nullptr;
-    size_t hash = type.rank();
-    for (const Dim& element : *edge.elements) hash = hash * 1000003 + element.hash();
-    for (auto [entry, end] = computed_.equal_range(hash); entry != end; ++entry) {
-      Edge* twin = entry->second;
-      if (twin->elements == edge.elements && twin->type.dtype == type.dtype && same_shape(twin, &edge))
-        return twin;
-    }
+    if (Edge* twin = computed_.find(edge)) return twin;
     Edge* result = node.is("Dims", "tercel") ? &edge : add_node(graph, node, edge);
-    if (result && result->elements) computed_.emplace(hash, result);
+    if (result && result->elements) computed_.add(result);
     return result;
   }
 
@@ -88,7 +82,7 @@ class ShapeArithmetic {
     size_t operator()(const Dim& dim) const { return dim.hash(); }
   };
   std::unordered_map<Dim, Place, Hash> places_;
-  std::unordered_multimap<size_t, Edge*> computed_;
+  EqualSizes computed_;
 };
 
 }  // namespace

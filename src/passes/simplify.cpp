@@ -84,7 +84,7 @@ bool are_twins(const Node& a, const Node& b) {
 bool fold_tracked(Rewriter& rewriter, Node& node) {
   for (Edge* output : node.outputs) {
     const auto values = output && output->elements ? to_shape(*output->elements) : std::nullopt;
-    const auto shape = values && output->type.shape ? to_shape(*output->type.shape) : std::nullopt;
+    const auto shape = values ? known_shape(output->type) : std::nullopt;
     if (shape)
       rewriter.bypass(output, rewriter.constant(cast(Tensor::of(*values, *shape), output->type.dtype)));
   }

@@ -38,9 +38,8 @@ void infer_by_expansion(InferContext& context) {
     if (input && !input->is_input) inputs.back()->constant = input->constant;
   }
   for (const Edge* output : node.outputs) outputs.push_back(output ? graph.add_edge() : nullptr);
-  Node& copy = graph.add_node(node.op_type, inputs, outputs);
+  Node& copy = add_twin(graph, node, inputs, outputs);
   copy.op = find_operator(node.domain, node.op_type);
-  std::tie(copy.domain, copy.opset, copy.attributes) = std::tie(node.domain, node.opset, node.attributes);
   std::erase(outputs, nullptr);
   graph.set_outputs(outputs);
   infer_unknown(context);
@@ -116,10 +115,6 @@ int64_t count_nodes(const ModelSummary& summary) {
 }
 
 }  // namespace
-
-std::string operator_name(const Node& node) {
-  return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
-}
 
 int standard_opset(const Model& model) { return metadata_of(model).opsets[""]; }
 

@@ -2,13 +2,12 @@
 #pragma once
 
 #include "format/onnx_reader.h"
+#include "passes/import.h"
 #include "tercel/inspect.h"
 #include "tercel/optimize.h"
 
 namespace tercel {
 
-/// "Conv", "com.microsoft.Gelu"
-std::string operator_name(const Node& node);
 /// The version of ai.onnx, or 0.
 int standard_opset(const Model& model);
 /// All of ModelSummary but the cost.

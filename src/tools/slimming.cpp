@@ -12,10 +12,6 @@
 namespace tercel {
 namespace {
 
-bool only_reshapes(const Node* node) {
-  return node && is_one_of(*node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze"});
-}
-
 /// The constant that makes a Reshape of `source` give the node's output, where 0 copies a size and -1 takes
 /// the rest.
 std::optional<Shape> constant_target(const Node& node, const Edge* source) {
@@ -130,18 +126,12 @@ bool recognise_newer_forms(Rewriter& rewriter, Node& node) {
 
 /// Of the integer tensors that provably hold the same sizes, the first stands for all.
 void merge_equal_sizes(Graph& graph) {
-  std::unordered_multimap<size_t, Edge*> seen;
+  EqualSizes seen;
   sweep(graph, [&](Node& node) {
     for (Edge* edge : node.outputs) {
       if (!edge || !edge->elements) continue;
-      size_t hash = 0;
-      for (const Dim& element : *edge->elements) hash = hash * 1000003 + element.hash();
-      const auto [begin, end] = seen.equal_range(hash);
-      const auto twin = std::find_if(begin, end, [&](const auto& entry) {
-        return entry.second->elements == edge->elements && entry.second->type.dtype == edge->type.dtype &&
-               same_shape(entry.second, edge);
-      });
-      twin == end ? void(seen.emplace(hash, edge)) : graph.replace_uses(edge, twin->second);
+      Edge* twin = seen.find(*edge);
+      twin ? graph.replace_uses(edge, twin) : seen.add(edge);
     }
     return false;
   });

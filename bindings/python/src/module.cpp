@@ -63,10 +63,7 @@ void bind_descriptions(nb::module_& module) {
 }
 
 nb::dict peaks_as_dict(int threads) {
-  const Peaks peaks = [&] {
-    const nb::gil_scoped_release unlocked;
-    return measure_peaks(threads);
-  }();
+  const Peaks peaks = unlocked(measure_peaks, threads);
   nb::dict result;
   result["gflops"] = peaks.gflops;
   result["gigabytes_per_second"] = peaks.gigabytes_per_second;

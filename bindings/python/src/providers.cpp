@@ -5,19 +5,6 @@
 namespace tercel::python {
 namespace {
 
-/// Runs `work` while other Python threads may.
-template <class Work>
-auto unlocked(const Work& work) {
-  const nb::gil_scoped_release released;
-  return work();
-}
-
-nb::list texts_of(const std::vector<std::string>& texts) {
-  nb::list list;
-  for (const std::string& text : texts) list.append(to_text(text));
-  return list;
-}
-
 nb::list placement_of(nb::handle session) {
   nb::list list;
   for (const NodePlacement& placement : session_of(session).placement()) {

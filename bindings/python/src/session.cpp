@@ -31,12 +31,10 @@ std::string_view name_in(nb::handle name) {
 }
 
 nb::dict dict_of(const StepProfile& step) {
-  nb::list origins;
-  for (const std::string& origin : step.origins) origins.append(to_text(origin));
   nb::dict result;
   result["kernel"] = to_text(step.kernel);
   result["node"] = to_text(step.node);
-  result["origins"] = origins;
+  result["origins"] = texts_of(step.origins);
   result["output"] = to_text(step.output);
   result["start_nanoseconds"] = step.start_nanoseconds;
   result["nanoseconds"] = step.nanoseconds;
@@ -62,10 +60,9 @@ class PythonSession {
     const std::span model = is_path ? std::span<const std::byte>()
                                     : std::span(static_cast<const std::byte*>(bytes_.data()), bytes_.size());
     options.keep_weights_mapped |= !is_path;
-    session_ = [&] {
-      const nb::gil_scoped_release unlocked;
+    session_ = unlocked([&] {
       return is_path ? Session(path, options) : Session(model, options, std::make_shared<HeldBytes>());
-    }();
+    });
   }
 
   const Session& session() const {

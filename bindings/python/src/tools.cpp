@@ -23,12 +23,6 @@ T as(nb::handle object) {
   return nb::cast<T>(object);
 }
 
-nb::list to_texts(const std::vector<std::string>& texts) {
-  nb::list list;
-  for (const std::string& text : texts) list.append(to_text(text));
-  return list;
-}
-
 InputSizes sizes_of(nb::handle options) {
   InputSizes sizes;
   for (const auto [name, shape] : as<nb::dict>(options["shapes"]))
@@ -69,13 +63,6 @@ Progress progress_of(nb::handle options) {
     if (bar) bar(stage, done, total);
     if (!callback.is_none()) callback(to_text(stage), done, total);
   };
-}
-
-/// Calls a tool without the GIL, once its arguments are converted.
-template <class Tool, class... Arguments>
-auto unlocked(const Tool& tool, const Arguments&... arguments) {
-  const nb::gil_scoped_release released;
-  return tool(arguments...);
 }
 
 template <class... Arguments>
@@ -158,8 +145,8 @@ nb::tuple table(nb::handle session, nb::handle rows, nb::handle given) {
       run_table, session_of(session), each(rows, [](nb::handle row) { return each(row, from_text); }),
       TableOptions{each(given["columns"], from_text), as<bool>(given["decimal_comma"])});
   nb::list list;
-  for (const auto& row : answers.rows) list.append(to_texts(row));
-  return nb::make_tuple(list, to_texts(answers.notes));
+  for (const auto& row : answers.rows) list.append(texts_of(row));
+  return nb::make_tuple(list, texts_of(answers.notes));
 }
 
 }  // namespace

@@ -230,6 +230,12 @@ nb::object to_text(std::string_view bytes) {
       PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "surrogateescape"));
 }
 
+nb::list texts_of(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(to_text(text));
+  return list;
+}
+
 std::string from_text(nb::handle text) {
   const nb::object bytes =
       PyBytes_Check(text.ptr())

@@ -26,6 +26,14 @@ DType from_numpy_dtype(nb::handle dtype);
 // Bytes that are not UTF-8 survive the trip there and back.
 nb::object to_text(std::string_view bytes);
 std::string from_text(nb::handle text);
+nb::list texts_of(const std::vector<std::string>& texts);
+
+/// Calls `work` while other Python threads may run. Its arguments are converted before that.
+template <class Work, class... Arguments>
+auto unlocked(const Work& work, const Arguments&... arguments) {
+  const nb::gil_scoped_release released;
+  return work(arguments...);
+}
 
 /// Owns the result of a call to Python's C API, or throws the error that it set.
 inline nb::object checked(PyObject* result) {

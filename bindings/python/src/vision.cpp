@@ -56,12 +56,6 @@ nb::tuple tuple_of(const Preprocessing& own) {
                         triple(own.deviation));
 }
 
-template <class Body>
-auto unlocked(const Body& body) {
-  const nb::gil_scoped_release release;
-  return body();
-}
-
 void preprocess_into(const nb::tuple& picture, const nb::tuple& fields,
                      const nb::ndarray<float, nb::c_contig, nb::device::cpu>& input, int threads) {
   const Picture source = picture_of(picture);
@@ -92,12 +86,6 @@ nb::list detect(VisionModel& model, const nb::tuple& picture, float min_score, f
   return results;
 }
 
-nb::list labels_of(const VisionModel& model) {
-  nb::list labels;
-  for (const std::string& label : model.labels()) labels.append(to_text(label));
-  return labels;
-}
-
 }  // namespace
 
 void bind_vision(nb::module_& module) {
@@ -110,7 +98,7 @@ void bind_vision(nb::module_& module) {
           },
           nb::keep_alive<1, 2>())
       .def("task", [](const VisionModel& self) { return static_cast<int>(self.task()); })
-      .def("labels", labels_of)
+      .def("labels", [](const VisionModel& self) { return texts_of(self.labels()); })
       .def("preprocessing", [](const VisionModel& self) { return tuple_of(self.preprocessing()); })
       .def("set_preprocessing",
            [](VisionModel& self, const nb::tuple& fields) {

@@ -5,6 +5,7 @@
 
 #include "ops/reference.h"
 #include "ops/table.h"
+#include "passes/rewriter.h"
 
 namespace tercel::cpu {
 namespace {
@@ -36,8 +37,8 @@ Table compose(Table first, const Table& second) {
 }  // namespace
 
 Node* producer_of(const Edge* edge, std::string_view op_type) {
-  Node* node = edge ? edge->producer : nullptr;
-  return node && node->is(op_type) && !node->op->context && !kernel_of(*node) ? node : nullptr;
+  Node* node = made_by(edge, op_type);
+  return node && !kernel_of(*node) ? node : nullptr;
 }
 
 std::optional<Coding> coding_of(const Node* node) {

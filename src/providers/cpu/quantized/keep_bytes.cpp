@@ -5,6 +5,7 @@
 #include "ops/nn/resize.h"
 #include "ops/reference.h"
 #include "passes/editing.h"
+#include "passes/rewriter.h"
 #include "providers/cpu/epilogue.h"
 #include "providers/cpu/quantized/edges.h"
 #include "providers/cpu/quantized/rules.h"
@@ -13,8 +14,7 @@ namespace tercel::cpu {
 namespace {
 
 bool is_any_of(const Node& node, std::initializer_list<std::string_view> op_types) {
-  return node.domain.empty() && !node.op->context && !kernel_of(node) &&
-         std::find(op_types.begin(), op_types.end(), node.op_type) != op_types.end();
+  return is_one_of(node, op_types) && !kernel_of(node);
 }
 
 /// Empties the nodes that only made these edges, if they are unused, so that counts of users stay true.
@@ -144,11 +144,7 @@ bool move_bytes(Graph& graph, Node& node) {
   std::vector<Edge*> inputs = node.inputs;
   inputs[0] = bytes;
   std::vector<Edge*> results = node.outputs;
-  Node& moved = graph.add_node(node.op_type, inputs, {}, &node);
-  moved.name = node.name;
-  moved.op = node.op;
-  moved.opset = node.opset;
-  moved.attributes = node.attributes;
+  Node& moved = add_twin(graph, node, inputs, {}, &node);
   for (Edge*& result : results) {
     moved.outputs.push_back(result ? graph.add_edge({}, Type::tensor(bytes->type.dtype, result->type.shape))
                                    : nullptr);
@@ -279,7 +275,7 @@ bool join_pair(Graph& graph, Node& node, Coding coding) {
 
 /// Biases and the like become floats, so that layers can take them in.
 void fold_vector(Graph& graph, Edge* edge) {
-  const auto shape = edge && edge->type.shape ? to_shape(*edge->type.shape) : std::nullopt;
+  const auto shape = edge ? known_shape(edge->type) : std::nullopt;
   const auto is_weight = [&](const Node* user) { return is_layer(*user) && user->input(1) == edge; };
   if (shape && std::count(shape->begin(), shape->end(), 1) + 1 >= std::ssize(*shape) && edge->is_used() &&
       std::none_of(edge->users.begin(), edge->users.end(), is_weight)) {

@@ -1,5 +1,6 @@
 // Recognising quantized layers, and the nodes after them that their kernels take over.
 #include "providers/cpu/quantized/layer.h"
+#include "ops/reference.h"
 
 #include <cmath>
 
@@ -15,7 +16,7 @@ constexpr int kOwnInputs = 4;
 
 /// True if the edge is one value, or one for each of `filters` along `axis`, which counts from the end.
 bool goes_by_filter(const Edge* edge, int axis, int64_t filters, int most_rank) {
-  const auto shape = edge->type.shape ? to_shape(*edge->type.shape) : std::nullopt;
+  const auto shape = known_shape(edge->type);
   if (!shape || std::ssize(*shape) > most_rank) return false;
   const int64_t count = element_count(*shape);
   return count == 1 || (count == filters && std::ssize(*shape) >= -axis && shape->end()[axis] == filters);

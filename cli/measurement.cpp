@@ -1,0 +1,46 @@
+#include "measurement.h"
+
+#include <chrono>
+
+#include "report.h"
+#include "tercel/system.h"
+
+namespace tercel::cli {
+
+void Measurement::declare(Arguments& arguments) {
+  model.declare(arguments);
+  sizes.declare(arguments);
+  arguments.number("--seconds", budget.seconds, "How long to measure (default: 1)");
+  arguments.number("--runs", budget.runs, "Measure exactly this many runs instead");
+  arguments.flag("--json", json, "Print JSON");
+}
+
+void Measurement::take(bool with_steps) {
+  const InputSizes chosen = sizes.parse();
+  const auto start = std::chrono::steady_clock::now();
+  const Session session(model.path, model.options());
+  load_milliseconds =
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  const std::vector<Value> values = gather_inputs(session, model.inputs(chosen));
+  for (size_t i = 0; i < session.inputs().size(); ++i)
+    inputs.emplace_back(session.inputs()[i].name, to_string(values[i]));
+  try {
+    timing = time_runs(session, values, budget, with_steps);
+  } catch (const Error& error) {
+    if (!model.input_files.empty() || !has_open_sizes(session.inputs())) throw;
+    throw Error(error.code(), fmt::format("{}\n{}", error.what(), kOpenSizesHint));
+  }
+}
+
+void Measurement::print_setup() const {
+  Table table("ll");
+  table.add({"model", model.path});
+  for (const auto& [name, type] : inputs) table.add({"input", name + ": " + type});
+  const int threads = model.threads;
+  table.add({"settings", fmt::format("{}, threads: {}, precision: {}",
+                                     model.engine.reference ? "reference kernels" : isa(),
+                                     threads > 0 ? std::to_string(threads) : "all", model.engine.precision)});
+  table.print();
+}
+
+}  // namespace tercel::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "options.h"
+
+namespace tercel::cli {
+
+/// What `bench` and `profile` measure.
+struct Measurement {
+  ModelArguments model;
+  SizeArguments sizes;
+  Budget budget;
+  bool json = false;
+
+  void declare(Arguments& arguments);
+  /// Loads the model and times it.
+  void take(bool with_steps);
+  /// Prints `inputs` and the settings.
+  void print_setup() const;
+
+  /// Each input's name and what was fed to it.
+  std::vector<std::pair<std::string, std::string>> inputs;
+  double load_milliseconds = 0;
+  Timing timing;
+};
+
+inline double milliseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-6; }
+
+}  // namespace tercel::cli
