@@ -52,8 +52,15 @@ void for_strips(const Slab slab, const Body& body) {
   });
 }
 
-/// The largest or least of `length` floats, or NaN if one is; `length` is at least 1.
-float extreme_of_row(const float* x, int64_t length, bool largest);
+[[noreturn, gnu::cold]] void fail_index(int64_t index, int64_t size);
+
+/// An index that may count from the end, as a position on an axis of this size.
+inline int64_t resolve_index(int64_t index, int64_t size) {
+  if (static_cast<uint64_t>(index) < static_cast<uint64_t>(size)) [[likely]]
+    return index;
+  if (index >= 0 || index < -size) fail_index(index, size);
+  return index + size;
+}
 
 /// Whether a Reduce operator with these attributes and `axes` removes `axis`.
 bool is_reduced(const Attributes& attributes, std::span<const int64_t> axes, int rank, int axis);

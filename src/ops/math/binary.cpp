@@ -241,18 +241,24 @@ void run_bitwise(RunContext& context) {
   dispatch_bits(dtype, [&]<class T>(T) { fold<T>(context, Function{}); });
 }
 
-/// Widening is harmless: it extends the sign, and narrowing drops what a left shift moved out.
 void run_bit_shift(RunContext& context) {
   TERCEL_CHECK(context.attributes.has("direction"), ErrorCode::InvalidModel,
                "the attribute \"direction\" is missing");
   const bool is_left = context.attributes.choice("direction", {"LEFT", "RIGHT"}) == 0;
-  dispatch<int32_t, int64_t, uint64_t>(context.output().dtype(), [&]<class T>(T) {
-    fold<T>(context, [is_left](T x, T count) -> T {
-      constexpr unsigned kBits = 8 * sizeof(T);
-      if (wrapping(count) >= kBits) return is_left ? 0 : x >> (kBits - 1) >> 1;
-      return is_left ? wrapping(x) << count : x >> count;
-    });
-  });
+  const Tensor& output = context.output();
+  dispatch<uint8_t, uint16_t, uint32_t, uint64_t, int8_t, int16_t, int32_t, int64_t>(
+      output.dtype(), [&]<class T>(T) {
+        const auto shift = [is_left](T x, T count) -> T {
+          constexpr unsigned kBits = 8 * sizeof(T);
+          if (wrapping(count) >= kBits) return is_left ? 0 : x >> (kBits - 1) >> 1;
+          return is_left ? wrapping(x) << count : x >> count;
+        };
+        if (context.input(1).size() != 1) return fold<T>(context, shift);
+        // Most vector units shift all lanes by one count only.
+        map_elements<T, T>(
+            output, [=, count = *context.input(1).data<T>()](T x) { return shift(x, count); },
+            context.input(0));
+      });
 }
 
 void infer_where(InferContext& context) {
@@ -321,7 +327,7 @@ std::span<const OpDef> binary_operators() {
       binary("BitwiseAnd", 18, infer_uniform, run_bitwise<std::bit_and<>>, Widen::None),
       binary("BitwiseOr", 18, infer_uniform, run_bitwise<std::bit_or<>>, Widen::None),
       binary("BitwiseXor", 18, infer_uniform, run_bitwise<std::bit_xor<>>, Widen::None),
-      binary("BitShift", 11, infer_uniform, run_bit_shift),
+      binary("BitShift", 11, infer_uniform, run_bit_shift, Widen::None),
 
       {.name = "Where", .since = 9, .inputs = {3, 3}, .infer = infer_where, .run = run_where},
   };

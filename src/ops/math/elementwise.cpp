@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kMostInputs = 3;
 constexpr int64_t kGrain = 16384;
-constexpr int64_t kRepeats = 256;
+constexpr int64_t kRepeats = 1024;
 
 struct Operand {
   char* data;

@@ -15,12 +15,6 @@ CastView read_indices(const Tensor& indices) {
   return {indices, DType::Int64};
 }
 
-int64_t resolve_index(int64_t index, int64_t size) {
-  TERCEL_CHECK(index >= -size && index < size, "index {} is out of range for an axis of size {}", index,
-               size);
-  return index < 0 ? index + size : index;
-}
-
 bool exceeds(const Dim& a, const Dim& b) { return a.is_known() && b.is_known() && a.value() > b.value(); }
 
 /// The shape of the indices, each of which picks one element along `axis`.
@@ -37,6 +31,19 @@ Dims check_element_indices(const InferContext& context) {
   return indices;
 }
 
+/// Takes everything by value, so that no store makes it read its bounds again.
+template <class Visit>
+[[gnu::noinline]] void visit_row(const Visit visit, int64_t first, int64_t length, const int64_t* index,
+                                 int64_t index_step, int64_t size, int64_t base, int64_t step,
+                                 int64_t stride) {
+  if (step == 0 && stride == 1 && index_step == 1) {
+    for (int64_t i = 0; i < length; ++i) visit(first + i, base + resolve_index(index[i], size));
+    return;
+  }
+  for (int64_t i = first; i < first + length; ++i, index += index_step, base += step)
+    visit(i, base + resolve_index(*index, size) * stride);
+}
+
 /// Calls visit(position in the indices, position in the data) for each index, on several threads. Both
 /// may have any strides; the first position counts in row-major order.
 template <class Visit>
@@ -45,12 +52,9 @@ void for_elements(const RunContext& context, const Visit& visit) {
   const CastView indices = read_indices(context.input(1));
   if (indices->size() == 0) return;
   const int axis = normalize_axis(context.attributes.integer("axis", 0), data.rank());
-  const int64_t stride = data.stride(axis);
   const int64_t length = indices->dim(-1);
   parallel_for(indices->size() / length, ceil_div(16384, length), [&](int64_t begin, int64_t end) {
-    const int64_t size = data.dim(axis);
     const int64_t step = axis != data.rank() - 1 ? data.stride(-1) : 0;
-    const int64_t index_step = indices->stride(-1);
     for (int64_t row = begin; row < end; ++row) {
       int64_t base = 0;
       const int64_t* from = indices->data<int64_t>();
@@ -59,8 +63,8 @@ void for_elements(const RunContext& context, const Visit& visit) {
         from += rest % indices->dim(outer) * indices->stride(outer);
         rest /= indices->dim(outer);
       }
-      for (int64_t i = 0, first = row * length; i < length; ++i)
-        visit(first + i, base + i * step + resolve_index(from[i * index_step], size) * stride);
+      visit_row(visit, row * length, length, from, indices->stride(-1), data.dim(axis), base, step,
+                data.stride(axis));
     }
   });
 }

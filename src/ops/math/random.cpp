@@ -5,6 +5,7 @@
 #include <numbers>
 #include <random>
 
+#include "core/os.h"
 #include "core/parallel.h"
 #include "ops/math/elementwise.h"
 
@@ -29,15 +30,24 @@ struct Stream {
   }
 };
 
+/// Asking the system takes microseconds, so it is asked once, and again after a fork.
+Stream fresh_stream() {
+  static std::atomic<uint64_t> next = [] {
+    os::on_fork_child([] { next = 0; });
+    return 0;
+  }();
+  if (next == 0) {
+    std::random_device device;
+    next = uint64_t{device()} << 32 | device();
+  }
+  return {Stream{next++}.bits(0)};
+}
+
 /// Gives each run a stream of its own.
 template <void (*kDraw)(RunContext&, Stream)>
 ReferenceKernel prepare_random(const Node& node) {
   if (!node.attributes.has("seed")) {
-    // Drawn at each run, so that forked processes do not repeat each other.
-    return [](RunContext& context) {
-      thread_local std::random_device device;
-      kDraw(context, {uint64_t{device()} << 32 | device()});
-    };
+    return [](RunContext& context) { kDraw(context, fresh_stream()); };
   }
   const Stream origins = {std::bit_cast<uint32_t>(node.attributes.number("seed"))};
   return [origins, runs = std::make_shared<std::atomic<uint64_t>>(0)](RunContext& context) {
@@ -46,7 +56,8 @@ ReferenceKernel prepare_random(const Node& node) {
 }
 
 /// Sets elements 2i and 2i + 1 from `pair(2i)`.
-void generate(const Tensor& output, FunctionRef<std::array<double, 2>(int64_t position)> pair) {
+template <class Pair>
+void generate(const Tensor& output, const Pair& pair) {
   constexpr int64_t kBlock = 512;
   parallel_for(ceil_div(output.size(), kBlock), 8, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin * kBlock; first < end * kBlock; first += kBlock) {
@@ -78,8 +89,11 @@ void draw_normal(RunContext& context, Stream stream) {
   const double scale = context.attributes.number("scale", 1);
   generate(context.output(), [&](int64_t i) {
     const double radius = scale * std::sqrt(-2 * std::log(1 - stream.uniform(i)));
-    const auto angle = static_cast<float>(2 * std::numbers::pi * stream.uniform(i + 1));
-    return std::array{mean + radius * std::cos(angle), mean + radius * std::sin(angle)};
+    // A quarter of the angle spares the sine its unpredictable branches; it is then doubled twice.
+    double y = std::sin(static_cast<float>(std::numbers::pi / 2 * (stream.uniform(i + 1) - 0.5)));
+    double x = std::sqrt(1 - y * y);
+    for (int turn = 0; turn < 2; ++turn) y *= 2 * std::exchange(x, x * x - y * y);
+    return std::array{mean + radius * x, mean + radius * y};
   });
 }
 

@@ -1,6 +1,7 @@
 // Operators that put elements in order: ArgMax, ArgMin, TopK and Unique. NaN counts as the largest number.
 #include <bit>
 #include <numeric>
+#include <unordered_set>
 
 #include "core/parallel.h"
 #include "core/strided.h"
@@ -26,12 +27,7 @@ template <class Extreme, class T>
 void find_extremes(const T* x, Slab slab, int64_t width, bool from_end, int64_t* results) {
   const auto is_chosen = [](T value, T best) { return value == best || is_nan(value); };
   if (slab.inner == 1) {
-    T best;
-    if constexpr (std::is_same_v<T, float>) {
-      best = extreme_of_row(x, slab.length, std::is_same_v<Extreme, decltype(kMax)>);
-    } else {
-      best = std::accumulate(x, x + slab.length, *x, Extreme{});
-    }
+    const T best = std::accumulate(x, x + slab.length, *x, Extreme{});
     int64_t i = from_end ? slab.length - 1 : 0;
     while (!is_chosen(x[i], best)) i += from_end ? -1 : 1;
     *results = i;
@@ -190,23 +186,27 @@ void run_unique(RunContext& context) {
   const int64_t width = keys.size() / std::max<int64_t>(slab.length, 1);
 
   // Each slice first finds the earliest one that equals it.
-  Shape order(slab.length);
   Shape inverse(slab.length);
   Shape firsts;
-  std::iota(order.begin(), order.end(), 0);
   dispatch<uint64_t, std::string>(keys.dtype(), [&]<class T>(const T&) {
-    const auto precedes = [width, x = keys.data<T>()](int64_t a, int64_t b) {
-      return std::lexicographical_compare(x + a * width, x + (a + 1) * width, x + b * width,
-                                          x + (b + 1) * width);
+    const auto slice = [width, x = keys.data<T>()](int64_t i) {
+      return std::span<const T>(x + i * width, width);
     };
-    std::sort(order.begin(), order.end(),
-              [&](int64_t a, int64_t b) { return a < b ? !precedes(b, a) : precedes(a, b); });
-    for (const int64_t i : order) {
-      if (firsts.empty() || precedes(firsts.back(), i)) firsts.push_back(i);
-      inverse[i] = firsts.back();
+    const auto hash = [&](int64_t i) {
+      size_t mixed = 0;
+      for (const T& key : slice(i)) mixed = mixed * 31 + std::hash<T>{}(key);
+      return mixed;
+    };
+    const auto equal = [&](int64_t a, int64_t b) { return std::ranges::equal(slice(a), slice(b)); };
+    std::unordered_set<int64_t, decltype(hash), decltype(equal)> seen(slab.length, hash, equal);
+    for (int64_t i = 0; i < slab.length; ++i) {
+      inverse[i] = *seen.insert(i).first;
+      if (inverse[i] == i) firsts.push_back(i);
     }
+    if (!context.attributes.flag("sorted", true)) return;
+    std::sort(firsts.begin(), firsts.end(),
+              [&](int64_t a, int64_t b) { return std::ranges::lexicographical_compare(slice(a), slice(b)); });
   });
-  if (!context.attributes.flag("sorted", true)) std::sort(firsts.begin(), firsts.end());
   Shape place(slab.length);
   for (int64_t i = 0; i < std::ssize(firsts); ++i) place[firsts[i]] = i;
   Shape counts(firsts.size());

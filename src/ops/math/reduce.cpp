@@ -125,12 +125,6 @@ constexpr auto kSame = [](auto x, int64_t /*column*/) { return x; };
 template <class T, bool kLargest>
 void reduce_extreme(const Reduction& reduction, const Tensor& output) {
   using Limits = std::numeric_limits<T>;
-  if (const Slab& slab = reduction.slab; std::is_same_v<T, float> && slab.inner == 1 && slab.length > 0) {
-    return for_strips(slab,
-                      [&, x = reduction.input->data<float>(), y = output.data<float>()](const Strip& strip) {
-                        y[strip.column] = extreme_of_row(x + strip.offset, slab.length, kLargest);
-                      });
-  }
   if constexpr (kLargest) {
     reduce<T, T>(reduction, output, Limits::has_infinity ? -Limits::infinity() : Limits::lowest(), kSame,
                  kMax, kSame);

@@ -1,22 +1,10 @@
 #include "ops/math/slices.h"
 
-#include "core/parallel.h"
+#include "core/copy_run.h"
 #include "ops/math/axes.h"
 #include "ops/math/elementwise.h"
 
 namespace tercel {
-namespace {
-
-template <class T>
-void copy_run(const T* from, int64_t length, T* to) {
-  if (length == 1) {
-    *to = *from;
-  } else {
-    std::copy_n(from, length, to);
-  }
-}
-
-}  // namespace
 
 void gather_slices(const Tensor& data, const Slices& slices, const Tensor& output) {
   if (output.size() == 0) return;
@@ -32,6 +20,7 @@ void gather_slices(const Tensor& data, const Slices& slices, const Tensor& outpu
 }
 
 void scatter_slices(const Tensor& updates, const Slices& slices, const Tensor& output) {
+  if (updates.size() == 0) return;
   dispatch_movable(updates.dtype(), [&]<class T>(const T&) {
     const auto* from = static_cast<const T*>(updates.raw());
     auto* to = static_cast<T*>(output.raw());

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <random>
 
+#include "core/parallel.h"
 #include "core/strided.h"
 #include "ops/builder.h"
 #include "ops/shape/shape.h"
@@ -93,12 +94,21 @@ void infer_range(InferContext& context) {
   context.set_shape(0, {range_size(context)});
 }
 
+template <class T>
+void fill_range(T* to, int64_t begin, int64_t end, T start, T delta) {
+  // Integers may be summed, which is cheaper; floats would drift.
+  T sum = start + static_cast<T>(begin) * delta;
+  for (int64_t i = begin; i < end; ++i, sum += delta)
+    to[i] = std::is_integral_v<T> ? sum : start + static_cast<T>(i) * delta;
+}
+
 void run_range(RunContext& context) {
   dispatch<float, double, int32_t, int64_t>(context.output().dtype(), [&]<class T>(T) {
     const T start = to_scalar<T>(context.input(0));
     const T delta = to_scalar<T>(context.input(2));
-    const std::span<T> out = context.output().span<T>();
-    for (size_t i = 0; i < out.size(); ++i) out[i] = start + static_cast<T>(i) * delta;
+    parallel_for(context.output().size(), 16384, [&](int64_t begin, int64_t end) {
+      fill_range(context.output().data<T>(), begin, end, start, delta);
+    });
   });
 }
 

@@ -1,7 +1,9 @@
 // Operators that take parts of a tensor along its axes, or join them.
-#include "core/parallel.h"
+#include "core/copy_run.h"
 #include "core/strided.h"
 #include "ops/cast_view.h"
+#include "ops/math/axes.h"
+#include "ops/math/elementwise.h"
 #include "ops/shape/shape.h"
 
 namespace tercel {
@@ -199,12 +201,6 @@ void run_concat(RunContext& context) {
   }
 }
 
-int64_t gather_position(int64_t index, int64_t size) {
-  TERCEL_CHECK(index >= -size && index < size, "index {} is out of range for an axis of size {}", index,
-               size);
-  return index < 0 ? index + size : index;
-}
-
 void infer_gather(InferContext& context) {
   TERCEL_CHECK(context.dtype(1) == DType::Undefined || is_integer(context.dtype(1)),
                "indices must be integers, but {}", context.describe(1));
@@ -218,7 +214,7 @@ void infer_gather(InferContext& context) {
   if (!chosen || !to_shape(*chosen)) return;
   Dims picked;
   for (const Dim& index : *chosen)
-    picked.push_back((*elements)[gather_position(index.value(), std::ssize(*elements))]);
+    picked.push_back((*elements)[resolve_index(index.value(), std::ssize(*elements))]);
   context.set_tracked(0, std::move(picked));
 }
 
@@ -227,49 +223,38 @@ std::optional<View> view_gather(const InferContext& context, const Shape& stride
   if (!index) return std::nullopt;
   const int axis = axis_of(context);
   const Dims& input = context.shape(0);
-  const int64_t position = gather_position(to_scalar<int64_t>(*index), input[axis].value());
+  const int64_t position = resolve_index(to_scalar<int64_t>(*index), input[axis].value());
   View view = {strides, product(input) == 0 ? 0 : position * strides[axis]};
   view.strides.insert(view.strides.erase(view.strides.begin() + axis), context.rank(1), strides[axis]);
   return view;
 }
 
-/// Copies rows of `width` units. `Width` is a compile-time constant for the short rows that a call would
-/// slow.
-template <class Unit, class Width>
-void gather_rows(const Tensor& data, int axis, std::span<const int64_t> indices, const Tensor& output,
-                 Width width) {
-  constexpr int64_t kGrainBytes = 65536;
-  const int64_t size = data.dim(axis);
+/// Makes runs [begin, end) of the output, where a run is `slab.inner` elements.
+template <class T>
+void gather_runs(const T* from, Slab slab, std::span<const int64_t> indices, int64_t begin, int64_t end,
+                 T* to) {
   const int64_t count = std::ssize(indices);
-  const int64_t rows = element_count(data.shape(), 0, axis) * count;
-  parallel_for(rows, ceil_div(kGrainBytes, width), [&](int64_t begin, int64_t end) {
-    const Unit* block = static_cast<const Unit*>(data.raw()) + begin / count * size * width;
-    Unit* out = static_cast<Unit*>(output.raw());
-    for (int64_t row = begin, i = begin % count; row < end; ++row) {
-      std::copy_n(block + gather_position(indices[i], size) * width, static_cast<int64_t>(width),
-                  out + row * width);
-      if (++i < count) continue;
-      i = 0;
-      block += size * width;
-    }
-  });
+  from += begin / count * slab.length * slab.inner;
+  for (int64_t run = begin, i = begin % count; run < end; i = 0, from += slab.length * slab.inner) {
+    const int64_t last = std::min(count, i + end - run);
+    for (; slab.inner == 1 && i < last; ++i) to[run++] = from[resolve_index(indices[i], slab.length)];
+    for (; i < last; ++i)
+      copy_run(from + resolve_index(indices[i], slab.length) * slab.inner, slab.inner,
+               to + run++ * slab.inner);
+  }
 }
 
 void run_gather(RunContext& context) {
   const Tensor& data = context.input(0);
-  const Tensor& output = context.output();
-  const int axis = normalize_axis(context.attributes.integer("axis", 0), data.rank());
-  const CastView wide(context.input(1), DType::Int64);
-  const auto indices = wide->span<int64_t>();
-  const int64_t width = element_count(data.shape(), axis + 1, data.rank());
-  if (data.dtype() == DType::String) return gather_rows<std::string>(data, axis, indices, output, width);
-  const auto gather_bytes = [&](auto bytes) { gather_rows<std::byte>(data, axis, indices, output, bytes); };
-  switch (const int64_t bytes = width * static_cast<int64_t>(size_of(data.dtype()))) {
-    case 1: return gather_bytes(std::integral_constant<int64_t, 1>());
-    case 4: return gather_bytes(std::integral_constant<int64_t, 4>());
-    case 8: return gather_bytes(std::integral_constant<int64_t, 8>());
-    default: return gather_bytes(bytes);
-  }
+  const Slab slab =
+      Slab::of(data.shape(), normalize_axis(context.attributes.integer("axis", 0), data.rank()));
+  const CastView indices(context.input(1), DType::Int64);
+  dispatch_movable(data.dtype(), [&]<class T>(const T&) {
+    parallel_for(slab.outer * indices->size(), ceil_div(16384, slab.inner), [&](int64_t begin, int64_t end) {
+      gather_runs(static_cast<const T*>(data.raw()), slab, indices->span<const int64_t>(), begin, end,
+                  static_cast<T*>(context.output().raw()));
+    });
+  });
 }
 
 }  // namespace
