@@ -1,20 +1,59 @@
 #include "core/strided.h"
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
+#include "core/copy_run.h"
 #include "core/parallel.h"
+#include "core/transposer.h"
 
 namespace tercel {
 namespace {
 
 constexpr int64_t kCopyGrain = 16384;
+/// Rows no longer than this are copied a column at a time.
+constexpr int64_t kFewColumns = 4;
+
+std::atomic<Transposer> wide_transposer = nullptr;
 
 /// Moves N bytes as one element, at any alignment.
 template <size_t N>
 struct Bytes {
   char bytes[N];
 };
+
+template <class T>
+void copy_stepped(const T* __restrict from, int64_t from_step, T* __restrict to, int64_t to_step,
+                  int64_t count) {
+  const auto run = [&](auto step) {
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
+  };
+  if (to_step != 1) {
+    for (int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
+    return;
+  }
+  // A constant step lets the compiler shuffle whole vectors.
+  switch (from_step) {
+    case -1: return run(std::integral_constant<int, -1>{});
+    case 0: return run(std::integral_constant<int, 0>{});
+    case 2: return run(std::integral_constant<int, 2>{});
+    case 4: return run(std::integral_constant<int, 4>{});
+    default: return run(from_step);
+  }
+}
+
+/// The offsets of the destination and the source at a position among all axes but the last and `skipped`.
+std::pair<int64_t, int64_t> plane_offsets(const StridedLoop& loop, int skipped, int64_t plane) {
+  std::pair<int64_t, int64_t> offsets;
+  for (int axis = loop.rank() - 2; plane > 0; --axis) {
+    if (axis == skipped) continue;
+    offsets.first += plane % loop.shape()[axis] * loop.stride(0, axis);
+    offsets.second += plane % loop.shape()[axis] * loop.stride(1, axis);
+    plane /= loop.shape()[axis];
+  }
+  return offsets;
+}
 
 /// Transposes in registers a square block of elements, 16 bytes to a side.
 template <class Element, int... kLane>
@@ -41,13 +80,18 @@ void transpose_block(const void* from, int64_t from_stride, void* to, int64_t to
 template <class T>
 void transpose_tile(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
                     int64_t columns) {
+  if (const Transposer wide = wide_transposer.load(std::memory_order_relaxed);
+      wide && sizeof(T) == 4 && (rows > kFewColumns || rows == from_stride))
+    return wide(from, from_stride, to, to_stride, rows, columns);
   int64_t i = 0;
-  if constexpr (std::is_same_v<T, Bytes<4>> || std::is_same_v<T, Bytes<1>>) {
+  if constexpr (sizeof(T) <= 8) {
+    using Narrow = std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>;
+    using Wide = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
     constexpr int kSide = 16 / sizeof(T);
     for (; i + kSide <= rows; i += kSide) {
       int64_t j = 0;
       for (; j + kSide <= columns; j += kSide) {
-        transpose_block<std::conditional_t<sizeof(T) == 1, uint8_t, uint32_t>>(
+        transpose_block<std::conditional_t<sizeof(T) <= 2, Narrow, Wide>>(
             from + j * from_stride + i, from_stride, to + i * to_stride + j, to_stride,
             std::make_integer_sequence<int, kSide>{});
       }
@@ -56,20 +100,19 @@ void transpose_tile(const T* from, int64_t from_stride, T* to, int64_t to_stride
       }
     }
   }
-  for (; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) to[i * to_stride + j] = from[j * from_stride + i];
-  }
+  for (; i < rows; ++i) copy_stepped(from + i, from_stride, to + i * to_stride, 1, columns);
 }
 
 /// The source runs along axis `across` and the destination along the last, so tiles keep both in cache.
 template <class T>
 void copy_transposed(const StridedLoop& loop, int across, const T* from, T* to) {
-  constexpr int64_t kTileElements = sizeof(T) == 1 ? 8192 : 2048;
-  constexpr int64_t kSide = sizeof(T) == 1 ? 16 : 4;
+  constexpr int64_t kTileElements = sizeof(T) <= 4 ? 8192 : 2048;
+  constexpr int64_t kSide = 16;
   const int last = loop.rank() - 1;
   const int64_t rows = loop.shape()[across];
   const int64_t columns = loop.shape()[last];
-  const int64_t tile_rows = std::min(rows, round_up(kTileElements / std::min(columns, 8 * kSide), kSide));
+  const int64_t tile_rows =
+      std::min(rows, round_up(kTileElements / std::min(columns, kTileElements / 64), kSide));
   const int64_t tile_columns = std::min(columns, round_up(kTileElements / tile_rows, kSide));
   const int64_t row_tiles = ceil_div(rows, tile_rows);
   const int64_t column_tiles = ceil_div(columns, tile_columns);
@@ -80,69 +123,80 @@ void copy_transposed(const StridedLoop& loop, int across, const T* from, T* to) 
       const int64_t within = tile % (row_tiles * column_tiles);
       const int64_t i = (rows > columns ? within / column_tiles : within % row_tiles) * tile_rows;
       const int64_t j = (rows > columns ? within % column_tiles : within / row_tiles) * tile_columns;
-      const T* source = from + j * loop.step(1) + i;
-      T* target = to + i * loop.stride(0, across) + j;
-      int64_t outer = tile / (row_tiles * column_tiles);
-      for (int axis = last - 1; axis >= 0; --axis) {
-        if (axis == across) continue;
-        target += outer % loop.shape()[axis] * loop.stride(0, axis);
-        source += outer % loop.shape()[axis] * loop.stride(1, axis);
-        outer /= loop.shape()[axis];
-      }
+      const auto [to_plane, from_plane] = plane_offsets(loop, across, tile / (row_tiles * column_tiles));
+      const T* source = from + from_plane + j * loop.step(1) + i;
+      T* target = to + to_plane + i * loop.stride(0, across) + j;
       transpose_tile(source, loop.step(1), target, loop.stride(0, across), std::min(tile_rows, rows - i),
                      std::min(tile_columns, columns - j));
     }
   });
 }
 
-/// Alternates two runs of the source, as a shuffle of channels does.
-template <class T>
-void copy_interleaved(const StridedLoop& loop, const T* from, T* to) {
-  Shape strides[2];
-  for (int axis = 0; axis + 1 < loop.rank(); ++axis) {
-    for (const int operand : {0, 1}) strides[operand].push_back(loop.stride(operand, axis));
+/// Alternates kRuns runs of the source, as a shuffle of channels does.
+template <int kRuns, class T>
+void interleave(const T* __restrict from, int64_t gap, T* __restrict to, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    _Pragma("GCC unroll 4") for (int run = 0; run < kRuns; ++run) to[i * kRuns + run] = from[run * gap + i];
   }
-  StridedLoop({loop.shape().begin(), loop.shape().end() - 1}, strides)
-      .for_rows([=, gap = loop.step(1)](const int64_t* offsets, int64_t count) {
-        T* __restrict target = to + offsets[0];
-        const T* __restrict first = from + offsets[1];
-        const T* __restrict second = first + gap;
-        for (int64_t i = 0; i < count; ++i) {
-          target[2 * i] = first[i];
-          target[2 * i + 1] = second[i];
-        }
-      });
+}
+
+/// Copies `rows` rows along the loop's last two axes.
+template <class T>
+void copy_rows(const StridedLoop& loop, const T* from, T* to, int64_t rows) {
+  const int64_t length = loop.shape().back();
+  const int64_t to_step = loop.step(0);
+  const int64_t from_step = loop.step(1);
+  const int64_t to_pitch = loop.stride(0, loop.rank() - 2);
+  const int64_t from_pitch = loop.stride(1, loop.rank() - 2);
+  if (to_step == 1 && from_step == 1) {
+    for (int64_t row = 0; row < rows; ++row) copy_run(from + row * from_pitch, length, to + row * to_pitch);
+  } else if (length > kFewColumns) {
+    for (int64_t row = 0; row < rows; ++row)
+      copy_stepped(from + row * from_pitch, from_step, to + row * to_pitch, to_step, length);
+  } else if (to_step == 1 && to_pitch == length && from_pitch == 1) {
+    (length == 2   ? interleave<2, T>
+     : length == 3 ? interleave<3, T>
+                   : interleave<4, T>)(from, from_step, to, rows);
+  } else {
+    for (int64_t i = 0; i < length; ++i)
+      copy_stepped(from + i * from_step, from_pitch, to + i * to_step, to_pitch, rows);
+  }
 }
 
 template <class T>
 void copy_as(const StridedLoop& loop, const void* from_bytes, void* to_bytes) {
+  constexpr int64_t kShortRow = 256;
+  constexpr int64_t kRowsAtOnce = 512;
   const T* from = static_cast<const T*>(from_bytes);
   T* to = static_cast<T*>(to_bytes);
-  const int64_t to_step = loop.step(0);
-  const int64_t from_step = loop.step(1);
-  if (const int row = loop.rank() - 2; row >= 0 && to_step == 1 && loop.shape().back() == 2 &&
-                                       loop.stride(0, row) == 2 && loop.stride(1, row) == 1) {
-    return copy_interleaved(loop, from, to);
-  }
-  if (to_step == 1 && from_step > 1) {
-    for (int axis = loop.rank() - 2; axis >= 0; --axis) {
+  const int64_t length = loop.shape().back();
+  const int row_axis = loop.rank() - 2;
+  if (loop.step(0) == 1 && loop.step(1) > 1) {
+    for (int axis = row_axis - (length <= kFewColumns); axis >= 0; --axis) {
       if (loop.stride(1, axis) == 1) return copy_transposed(loop, axis, from, to);
     }
   }
-  loop.for_rows([=](const int64_t* offsets, int64_t count) {
-    T* target = to + offsets[0];
-    const T* source = from + offsets[1];
-    if (to_step == 1 && from_step == 1) {
-      std::copy_n(source, count, target);
-    } else if (to_step == 1 && from_step == 0) {
-      std::fill_n(target, count, T(*source));
-    } else {
-      for (int64_t i = 0; i < count; ++i) target[i * to_step] = source[i * from_step];
-    }
+  if (row_axis >= 0 && length <= kShortRow) {
+    const int64_t height = loop.shape()[row_axis];
+    return parallel_for(loop.size() / length, kCopyGrain / length, [&](int64_t begin, int64_t end) {
+      for (int64_t rows = 0; begin < end; begin += rows) {
+        const auto [to_plane, from_plane] = plane_offsets(loop, row_axis, begin / height);
+        const int64_t row = begin % height;
+        rows = std::min({height - row, end - begin, kRowsAtOnce});
+        copy_rows(loop, from + from_plane + row * loop.stride(1, row_axis),
+                  to + to_plane + row * loop.stride(0, row_axis), rows);
+      }
+    });
+  }
+  loop.for_rows([=, to_step = loop.step(0), from_step = loop.step(1)](const int64_t* offsets, int64_t count) {
+    if (to_step == 1 && from_step == 1) return copy_run(from + offsets[1], count, to + offsets[0]);
+    copy_stepped(from + offsets[1], from_step, to + offsets[0], to_step, count);
   });
 }
 
 }  // namespace
+
+void use_transposer(Transposer transposer) { wide_transposer = transposer; }
 
 StridedLoop::StridedLoop(const Shape& shape, std::span<const Shape> operand_strides)
     : operands_(static_cast<int>(operand_strides.size())), size_(element_count(shape)) {

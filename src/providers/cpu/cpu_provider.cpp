@@ -1,5 +1,8 @@
 #include "providers/cpu/cpu_provider.h"
 
+#include "providers/cpu/direct_product.h"
+#include "providers/cpu/isa.h"
+#include "providers/cpu/kernels/convert.h"
 #include "providers/cpu/language/rules.h"
 #include "providers/cpu/quantized/rules.h"
 #include "providers/cpu/rules.h"
@@ -52,7 +55,9 @@ void apply(const Lowering& lowering, std::span<const LoweringRule> rules, bool b
 
 class CpuProvider final : public Provider {
  public:
-  explicit CpuProvider(const CpuOptions& options) : options_(options) {}
+  explicit CpuProvider(const CpuOptions& options) : options_(options) {
+    use_transposer(kernels<ConvertKernels>().transpose);
+  }
 
   std::string_view name() const override { return "CPUExecutionProvider"; }
 
@@ -67,7 +72,7 @@ class CpuProvider final : public Provider {
     for (Node* node : nodes_of(graph)) lower_conv_chain(lowering, *node);
     apply(lowering, std::array<LoweringRule, 1>{lower_byte_map}, false);
     apply(lowering, std::array<LoweringRule, 1>{lower_elementwise}, true);
-    apply(lowering, std::array<LoweringRule, 1>{lower_in_own_layout}, false);
+    apply(lowering, std::array{lower_along_axes, lower_direct_product, lower_in_own_layout}, false);
   }
 
  private:

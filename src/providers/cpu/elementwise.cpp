@@ -1,10 +1,12 @@
-// Runs a group of float32 elementwise nodes as one step, a cache-sized block at a time.
+// Runs a group of float32 elementwise nodes, and the casts around them, as one step, a cache-sized block at a
+// time.
 #include "providers/cpu/kernels/elementwise.h"
 
 #include "core/parallel.h"
 #include "ops/math/activation.h"
 #include "providers/cpu/epilogue.h"
 #include "providers/cpu/isa.h"
+#include "providers/cpu/kernels/convert.h"
 #include "providers/cpu/rules.h"
 
 namespace tercel::cpu {
@@ -27,7 +29,37 @@ struct Instruction {
   int c = -1;
   /// The buffer for its result.
   int place = 0;
+  /// They differ for a Cast, which has no other effect.
+  DType from = DType::Float32;
+  DType to = DType::Float32;
 };
+
+/// The types that convert to and from float32 with no options.
+bool is_plain_number(DType dtype) {
+  return dtype == DType::Bool || (is_integer(dtype) && bits_of(dtype) >= 8) ||
+         (is_float(dtype) && bits_of(dtype) >= 16);
+}
+
+/// Blocks of every type are passed around by a pointer to float.
+template <class Float>
+Float* advance(Float* data, int64_t elements, DType dtype) {
+  using Byte = std::conditional_t<std::is_const_v<Float>, const std::byte, std::byte>;
+  return reinterpret_cast<Float*>(reinterpret_cast<Byte*>(data) +
+                                  elements * static_cast<int64_t>(size_of(dtype)));
+}
+
+void cast_block(const Instruction& cast, BlockOperand from, Pitched<float> to, int64_t rows,
+                int64_t columns) {
+  const int64_t count = from.varies ? columns : 1;
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* source = advance(from.data, row * from.pitch, cast.from);
+    float* target = advance(to.data, row * to.pitch, cast.to);
+    if (!kernels<ConvertKernels>().convert(source, cast.from, target, cast.to, count))
+      convert(source, cast.from, target, cast.to, count);
+    for (int64_t done = count; done < columns; done *= 2)
+      convert(target, cast.to, advance(target, done, cast.to), cast.to, std::min(done, columns - done));
+  }
+}
 
 /// The node as an instruction on its inputs 0 and 1.
 std::optional<Instruction> instruction_of(const Node& node) {
@@ -42,14 +74,26 @@ std::optional<Instruction> instruction_of(const Node& node) {
       {"Round", Operation::Round},       {"Floor", Operation::Floor},
       {"Ceil", Operation::Ceil},         {"Log", Operation::Log},
       {"Sin", Operation::Sin},           {"Cos", Operation::Cos},
-      {"Softplus", Operation::Softplus}, {"Mish", Operation::Mish}};
-  if (!is_float32(node.input(0)) || !node.output() || kernel_of(node) || node.op->context)
-    return std::nullopt;
+      {"Softplus", Operation::Softplus}, {"Mish", Operation::Mish},
+      {"Sign", Operation::Sign},         {"Softsign", Operation::Softsign},
+      {"Expm1", Operation::Expm1},       {"Log1p", Operation::Log1p},
+      {"Tan", Operation::Tan},           {"Asin", Operation::Asin},
+      {"Acos", Operation::Acos},         {"Atan", Operation::Atan},
+      {"Sinh", Operation::Sinh},         {"Cosh", Operation::Cosh},
+      {"Asinh", Operation::Asinh},       {"Acosh", Operation::Acosh},
+      {"Atanh", Operation::Atanh},       {"Pow", Operation::Pow}};
+  if (!node.input(0) || !node.output() || kernel_of(node) || node.op->context) return std::nullopt;
+  if (node.is("Cast") && is_float32(node.input(0)) != is_float32(node.output())) {
+    const Instruction cast = {.from = node.input(0)->type.dtype, .to = node.output()->type.dtype};
+    if (is_plain_number(cast.from) && is_plain_number(cast.to)) return cast;
+  }
+  if (!is_float32(node.input(0))) return std::nullopt;
   if (const auto activation = activation_of(node)) return Instruction{Operation::Activate, *activation};
   if (node.is("Pow") && node.input(1)->type.rank() <= std::max(node.input(0)->type.rank(), 0)) {
     if (scalar_of(node.input(1)) == 2.0F) return Instruction{Operation::Multiply};
     if (scalar_of(node.input(1)) == 3.0F) return Instruction{Operation::Cube};
   }
+  if (node.is("Celu")) return Instruction{Operation::Celu, {{}, coefficients_of(node).alpha}};
   if (node.is("Elu") || node.is("Selu")) {
     const Coefficients given = coefficients_of(node);
     return Instruction{Operation::Elu, {{}, given.alpha, node.is("Selu") ? given.beta : 1}};
@@ -81,7 +125,8 @@ struct Group {
         const bool is_private =
             edge->output_count == 0 &&
             std::all_of(edge->users.begin(), edge->users.end(), [&](Node* user) { return contains(user); });
-        if (is_private && instruction_of(*edge->producer) && !is_broadcast(*edge, *root.output()))
+        if (is_private && is_float32(edge) && instruction_of(*edge->producer) &&
+            !is_broadcast(*edge, *root.output()))
           members.push_back(edge->producer);
       }
     }
@@ -173,11 +218,13 @@ class Elementwise final : public Kernel {
     // The output is laid out like the largest input, so channels-last images stay so.
     const Shape order = order_of(context.input(largest), shape.size());
     const Tensor* output = nullptr;
+    const DType dtype = program_.back().to;
     for (int i = 0; i < count && !output; ++i) {
-      if (context.input(i).shape() == shape && axis_order(context.input(i)) == order)
+      if (context.input(i).dtype() == dtype && context.input(i).shape() == shape &&
+          axis_order(context.input(i)) == order)
         output = context.overwrite(0, i);
     }
-    if (!output) output = &context.pitched_output(0, DType::Float32, shape, order);
+    if (!output) output = &context.pitched_output(0, dtype, shape, order);
     if (output->size() == 0) return {};
 
     std::vector<const Tensor*> operands = {output};
@@ -238,13 +285,16 @@ class Elementwise final : public Kernel {
           rows = std::min({loop.shape()[axis] - index, (end - begin) / length, most / length});
       }
       const auto pitch = [&](size_t operand) { return row_axis < 0 ? 0 : loop.stride(operand, row_axis); };
-      for (size_t i = 1; i < operands.size(); ++i)
-        values[i - 1] = {operands[i]->data<float>() + offsets[i], pitch(i), loop.step(i) != 0};
+      const auto start = [&](size_t operand) {
+        return advance(static_cast<float*>(operands[operand]->raw()), offsets[operand],
+                       operands[operand]->dtype());
+      };
+      for (size_t i = 1; i < operands.size(); ++i) values[i - 1] = {start(i), pitch(i), loop.step(i) != 0};
       for (size_t i = 0; i < program_.size(); ++i) {
         const Instruction& instruction = program_[i];
         const Pitched<float> to = i + 1 < program_.size()
                                       ? Pitched<float>{results[instruction.place], columns}
-                                      : Pitched<float>{operands[0]->data<float>() + offsets[0], pitch(0)};
+                                      : Pitched<float>{start(0), pitch(0)};
         BlockOperand a = values[instruction.a];
         BlockOperand b = values[instruction.b];
         const auto is_flat = [&](const BlockOperand& operand) {
@@ -252,7 +302,9 @@ class Elementwise final : public Kernel {
         };
         const BlockOperand c = instruction.c < 0 ? a : values[instruction.c];
         const int64_t joined = is_flat(a) && is_flat(b) && is_flat(c) && to.pitch == columns ? rows : 1;
-        if (instruction.c < 0) {
+        if (instruction.from != instruction.to) {
+          cast_block(instruction, a, to, joined > 1 ? 1 : rows, joined * columns);
+        } else if (instruction.c < 0) {
           table.apply(instruction.operation, instruction.activation, a, b, to, joined > 1 ? 1 : rows,
                       joined * columns);
         } else {

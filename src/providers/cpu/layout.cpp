@@ -1,5 +1,4 @@
 // Running reference kernels on tensors as they lie in memory, so that channels-last images stay so.
-#include "ops/math/axes.h"
 #include "ops/reference.h"
 #include "ops/shape/shape.h"
 #include "passes/rewriter.h"
@@ -57,8 +56,8 @@ class InOwnLayout final : public Kernel {
   enum class Kind : uint8_t {
     /// Its axes may be permuted as they are.
     Pointwise,
-    /// They may, if those that it names are renumbered.
-    Reducing,
+    /// A Gather of a list of indices, whose axes may be permuted if the one that it names is renumbered.
+    Picking,
     /// It takes any strides.
     Copying,
   };
@@ -79,14 +78,18 @@ class InOwnLayout final : public Kernel {
         lead->rank() < std::ssize(shape)) {
       return bind_reference(context, types, reference_);
     }
-    if (kind_ == Kind::Reducing) return bind_reduction(context, types, order);
 
     const bool gathers = context.node.is("GatherElements");
-    Call call(reference_, context.node);
+    Node node = context.node;
+    if (kind_ == Kind::Picking) {
+      const int axis = normalize_axis(node.attributes.integer("axis", 0), lead->rank());
+      node.attributes.set("axis", int64_t{std::find(order.begin(), order.end(), axis) - order.begin()});
+    }
+    Call call(reference_, std::move(node));
     for (int i = 0; i < context.node.input_count(); ++i) {
       if (!context.has(i) || context.input(i).size() == 1) {
         call.add(context.has(i) ? &context.input(i) : nullptr);
-      } else if (kind_ == Kind::Copying) {
+      } else if (kind_ == Kind::Copying || (kind_ == Kind::Picking && i == 1)) {
         call.add(i == 0 || gathers ? &context.input(i) : &context.dense_input(i));
       } else {
         call.add(&context.dense_input(i, trailing_order(order, context.input(i).rank())),
@@ -99,31 +102,6 @@ class InOwnLayout final : public Kernel {
   }
 
  private:
-  Work bind_reduction(BindContext& context, const InferContext& types, const Shape& order) const {
-    const Tensor& input = context.dense_input(0, order);
-    Node node = context.node;
-    const bool has_one_axis = node.op_type.starts_with("Arg");
-    const std::vector<bool> reduced = reduced_axes(
-        node.attributes,
-        has_one_axis ? Shape{node.attributes.integer("axis", 0)} : *types.integers("axes", 1), input.rank());
-    const bool keeps = node.attributes.flag("keepdims", true);
-    Shape axes, kept_shape, output_order;
-    for (const int64_t axis : order) {
-      if (reduced[axis]) axes.push_back(std::ssize(kept_shape));
-      kept_shape.push_back(reduced[axis] ? 1 : input.shape()[axis]);
-      if (keeps || !reduced[axis])
-        output_order.push_back(keeps ? axis : std::count(reduced.begin(), reduced.begin() + axis, false));
-    }
-    node.inputs.resize(1);
-    node.attributes.set("keepdims", int64_t{1});
-    has_one_axis ? node.attributes.set("axis", axes[0]) : node.attributes.set("axes", axes);
-    Call call(reference_, std::move(node));
-    call.add(&input, in_order(input, order));
-    const Tensor& output = context.output(0, types.outputs[0].dtype, output_shape(types), output_order);
-    call.add(&output, {output.dtype(), kept_shape, nullptr});
-    return call;
-  }
-
   Kind kind_;
   ReferenceKernel reference_;
 };
@@ -169,20 +147,17 @@ bool feeds_convolution(const Edge& edge, int reach) {
 std::optional<InOwnLayout::Kind> kind_of(const Node& node) {
   using enum InOwnLayout::Kind;
   if (is_one_of(node, {"Pad", "Tile", "DepthToSpace", "SpaceToDepth", "GatherElements"})) return Copying;
-  if (node.domain.empty() && (node.op_type.starts_with("Reduce") || is_one_of(node, {"ArgMax", "ArgMin"})))
-    return Reducing;
+  // With a single index it is a view.
+  if (node.is("Gather") && node.input(1)->type.rank() == 1 && (*node.input(1)->type.shape)[0] != 1)
+    return Picking;
   // Earlier opsets broadcast from an axis that they name.
-  const bool is_pointwise = node.opset >= 7 && is_one_of(node, {"Cast",        "Where",   "Clip",
-                                                                "Pow",         "Mod",     "Add",
-                                                                "Sub",         "Mul",     "Div",
-                                                                "Min",         "Max",     "Sum",
-                                                                "Mean",        "Equal",   "Less",
-                                                                "LessOrEqual", "Greater", "GreaterOrEqual",
-                                                                "And",         "Or",      "Xor",
-                                                                "Not",         "IsNaN",   "IsInf",
-                                                                "Floor",       "Ceil",    "Round",
-                                                                "Sign",        "Atan",    "Celu",
-                                                                "Softsign",    "Shrink",  "ThresholdedRelu"});
+  const bool is_pointwise =
+      node.opset >= 7 &&
+      (is_one_of(node, {"Cast", "Where", "Clip", "Pow", "Mod", "Add", "Sub", "Mul", "Div", "Min", "Max",
+                        "Sum", "Mean"}) ||
+       is_one_of(node,
+                 {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor", "Not"}) ||
+       is_one_of(node, {"IsNaN", "IsInf", "Floor", "Ceil", "Round", "Sign", "Shrink", "ThresholdedRelu"}));
   return is_pointwise ? std::optional(Pointwise) : std::nullopt;
 }
 

@@ -3,6 +3,7 @@
 
 #include "core/parallel.h"
 #include "ops/builder.h"
+#include "providers/cpu/direct_product.h"
 #include "providers/cpu/epilogue.h"
 #include "providers/cpu/product.h"
 #include "providers/cpu/rules.h"
@@ -84,6 +85,7 @@ class BatchedProduct final : public Kernel {
   Work bind(BindContext& context) const override {
     const Shape shape = output_shape(context.infer());
     const Tensor& right = context.input(1);
+    if (is_thin_product(context.input(0), right)) return bind_direct_product(context, shape, epilogue_);
     const Tensor& left = left_operand(context, false);
     const int64_t depth = left.dim(-1);
     const int64_t columns = right.rank() > 1 ? right.dim(-1) : 1;
@@ -176,13 +178,18 @@ void spell_out_gemm(const Lowering& lowering, Node& node) {
     result = build("Add", {result, times(node.input(2), "beta")});
   lowering.graph.replace_uses(node.output(), result);
   lowering.retire(node, *product->producer);
-  lower_matmul(lowering, *product->producer);
+  if (!lower_matmul(lowering, *product->producer)) lower_direct_product(lowering, *product->producer);
 }
 
 }  // namespace
 
 bool lower_matmul(const Lowering& lowering, Node& node) {
   const bool is_gemm = node.is("Gemm");
+  if (is_gemm && node.input(0)->type.dtype == DType::Float64 && node.input(0)->type.rank() == 2 &&
+      node.input(1)->type.rank() == 2 && (!node.input(2) || constant_of(node.input(2)))) {
+    spell_out_gemm(lowering, node);
+    return true;
+  }
   if ((!is_gemm && !node.is("MatMul")) || !is_float32(node.input(0)) || !is_float32(node.input(1)))
     return false;
   const Tensor* weights = constant_of(node.input(1));

@@ -15,6 +15,8 @@ bool lower_pool(const Lowering& lowering, Node& node);
 /// And LogSoftmax and LpNormalization.
 bool lower_softmax(const Lowering& lowering, Node& node);
 bool lower_layer_norm(const Lowering& lowering, Node& node);
+/// Reductions, ArgMax, ArgMin, CumSum and TopK.
+bool lower_along_axes(const Lowering& lowering, Node& node);
 /// For what is left to the reference kernels.
 bool lower_in_own_layout(const Lowering& lowering, Node& node);
 bool lower_concat(const Lowering& lowering, Node& node);

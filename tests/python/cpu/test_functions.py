@@ -2,21 +2,76 @@
 
 import numpy as np
 import pytest
-from harness import Net, floats, pick
+from harness import Net, floats, pick, sizes
+from onnx import TensorProto
+from onnx.helper import np_dtype_to_tensor_dtype
 from support import assert_same, run
 
 EDGES = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-45, 1e-39, 3e38, -3e38]
 
 
-@pytest.mark.parametrize("op", ["Log", "Sin", "Cos", "Softplus", "Mish", "Elu", "Selu", "Reciprocal", "Pow"])
+FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Elu Expm1 Log Log1p Mish Pow Reciprocal Selu
+Sign Sin Sinh Softplus Softsign Tan"""
+
+
+@pytest.mark.parametrize("op", FUNCTIONS.split())
 def test_function(op):
     net = Net(0)
     rng = net.rng
     spread = np.exp(rng.uniform(-87, 88, 3000)) * rng.choice([-1, 1], 3000)
     near_zeros = np.arange(-4000, 4000) * np.pi / 2
-    x = np.concatenate([EDGES, spread, near_zeros, rng.uniform(-90, 90, 3000), rng.normal(1, 1, 3001)])
+    near_one = 1 + np.arange(-50, 50) * 2.0**-24
+    x = np.concatenate(
+        [EDGES, spread, near_zeros, near_one, -near_one, rng.uniform(-90, 90, 3000), rng.normal(1, 1, 3001)]
+    )
     y = net(op, net.input(x.astype(np.float32)), *[np.float32(3)] * (op == "Pow"))
     assert_same(run(net.model(y), net.feeds), net.expected(y), rtol=1e-6, atol=1e-36)
+
+
+def test_power():
+    net = Net(0)
+    rng = net.rng
+    special = [*EDGES, 0.5, -0.5, 2, -2, 3, -3, 2**24 - 1, 1 + 2**-23, -149, 128]
+    bases = np.concatenate([special, np.exp(rng.uniform(-103, 88, 200)), rng.normal(0, 2, 201)])
+    exponents = np.concatenate([special, rng.normal(0, 1, 100), rng.normal(0, 50, 100)])
+    y = net("Pow", net.input(bases.astype(np.float32)), net.input(exponents.astype(np.float32)[:, None]))
+    (actual,), (expected,) = net.check(y, kernel="Pow", rtol=1.2e-7, atol=2e-45), net.expected(y)
+    np.testing.assert_array_equal(np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0]))
+
+
+def test_a_power_that_float32_holds_is_exact():
+    net = Net(0)
+    pairs = np.array([(x, y, x**y) for x in range(-4096, 4097) for y in range(25) if abs(x) ** y <= 2**24])
+    x, y, power = pairs.T.astype(np.float32)
+    outputs = net("Pow", net.input(x), net.input(y)), net("Pow", net.input(x * x), np.float32(0.5))
+    assert_same(run(net.model(*outputs), net.feeds), [power, abs(x)], 0, 0)
+
+
+@pytest.mark.parametrize(
+    "name", "float16 float64 bool uint8 int8 int16 uint16 int32 uint32 int64 uint64".split()
+)
+@pytest.mark.parametrize("seed", range(4))
+def test_casts_in_a_group(name, seed):
+    net = Net(seed)
+    rng, dtype = net.rng, np.dtype(name)
+    shape = [2, *sizes(rng, 3, 1, 23)]
+    limits = np.outer(
+        [1, -1], [65519.99, 65520, 2**-25, 1.5 * 2**-24, 2049, 2051, *2.0 ** np.array([31, 32, 63, 64])]
+    )
+    wide = rng.choice(np.concatenate([EDGES, limits.ravel(), rng.normal(0, 200, 40)]), shape).astype(
+        np.float32
+    )
+    raw = rng.integers(0, 2 if name == "bool" else 256, [*shape, dtype.itemsize], np.uint8).view(dtype)[
+        ..., 0
+    ]
+    narrow = raw[tuple(slice(pick(rng, 1, None)) for _ in shape)].copy()
+    to = np_dtype_to_tensor_dtype(dtype)
+    column = net("Expand", net.input(wide[..., :1].copy()), np.array(shape))
+    both = net("Add", net("Cast", net.input(narrow, symbolic=True), to=TensorProto.FLOAT), net.input(wide))
+    narrowed = [net("Cast", x, to=to) for x in (net.input(wide), column, both)]
+    net.check(
+        *narrowed, net("Cast", net.input(raw), to=TensorProto.FLOAT), kernel="Elementwise", rtol=0, atol=0
+    )
 
 
 @pytest.mark.parametrize(("op", "exact"), [("Round", np.rint), ("Floor", np.floor), ("Ceil", np.ceil)])

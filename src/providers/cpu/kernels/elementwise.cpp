@@ -1,6 +1,7 @@
 #include "providers/cpu/kernels/elementwise.h"
 
 #include "providers/cpu/simd/activation.h"
+#include "providers/cpu/simd/rare_math.h"
 
 namespace tercel::cpu {
 namespace {
@@ -53,6 +54,23 @@ void apply(Operation operation, Activation activation, BlockOperand a, BlockOper
     case Operation::Mish: return unary([](Floats x) { return mish(x); });
     case Operation::Elu:
       return unary([=](Floats x) { return (x < 0 ? expm1(x) * activation.alpha : x) * activation.beta; });
+    case Operation::Celu:
+      return unary([=](Floats x) { return x > 0 ? x : expm1(x / activation.alpha) * activation.alpha; });
+    case Operation::Sign: return unary([](Floats x) { return is_nan(x) ? x : to_floats((x < 0) - (x > 0)); });
+    case Operation::Softsign: return unary([](Floats x) { return x / (1.0F + abs(x)); });
+    case Operation::Expm1: return unary([](Floats x) { return expm1(x); });
+    // These share one loop, which calls them.
+    case Operation::Log1p: return unary(log1p);
+    case Operation::Tan: return unary(tan);
+    case Operation::Asin: return unary(asin);
+    case Operation::Acos: return unary(acos);
+    case Operation::Atan: return unary(atan);
+    case Operation::Sinh: return unary(sinh);
+    case Operation::Cosh: return unary(cosh);
+    case Operation::Asinh: return unary(asinh);
+    case Operation::Acosh: return unary(acosh);
+    case Operation::Atanh: return unary(atanh);
+    case Operation::Pow: return binary([](Floats x, Floats y) { return pow(x, y); });
     case Operation::Add: return binary([](Floats x, Floats y) { return x + y; });
     case Operation::Subtract: return binary([](Floats x, Floats y) { return x - y; });
     case Operation::Multiply: return binary([](Floats x, Floats y) { return x * y; });

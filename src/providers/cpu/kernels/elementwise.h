@@ -24,6 +24,20 @@ enum class Operation : uint8_t {
   Softplus,
   Mish,
   Elu,  ///< With the activation's alpha, and times its beta.
+  Celu,
+  Sign,
+  Softsign,
+  Expm1,
+  Log1p,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Asinh,
+  Acosh,
+  Atanh,
   // Of two.
   Add,
   Subtract,
@@ -32,6 +46,7 @@ enum class Operation : uint8_t {
   Min,
   Max,
   PRelu,
+  Pow,
 };
 
 struct BlockOperand {

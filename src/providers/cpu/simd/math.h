@@ -105,14 +105,22 @@ TERCEL_INLINE Floats expm1(Floats x) {
   return abs(x) < 0.5F ? near_zero : exp(x) - 1.0F;
 }
 
-TERCEL_INLINE Floats log(Floats x) {
-  // x is a power of two times a fraction between the roots of 1/2 and 2.
-  const Ints is_subnormal = x < 0x1p-126F;
+struct Split {
+  Floats exponent, fraction;
+};
+
+/// A finite |x| as a power of two times a fraction between the roots of 1/2 and 2.
+TERCEL_INLINE Split split_near_one(Floats x) {
+  const Ints is_subnormal = abs(x) < 0x1p-126F;
   const Ints bits = bits_as<Ints>(abs(is_subnormal ? x * 0x1p24F : x));
   const Ints power = (bits - bits_as<int32_t>(0.707106781F)) >> 23;
-  const Floats fraction = bits_as<Floats>(bits - power * (1 << 23));
+  return {to_floats(power - (is_subnormal & 24)), bits_as<Floats>(bits - power * (1 << 23))};
+}
+
+TERCEL_INLINE Floats log(Floats x) {
+  const auto [exponent, fraction] = split_near_one(x);
   const Floats ratio = (fraction - 1.0F) / (fraction + 1.0F);
-  const Floats result = fma(to_floats(power - (is_subnormal & 24)), splat(0.693147181F),
+  const Floats result = fma(exponent, splat(0.693147181F),
                             ratio * polynomial(ratio * ratio, 0.29872157F, 0.399775269F, 0.666667765F, 2.0F));
   return x > 0 ? (x < kInfinity ? result : x) : x == 0 ? splat(-kInfinity) : splat(__builtin_nanf(""));
 }

@@ -1,0 +1,139 @@
+#include "providers/cpu/kernels/direct_product.h"
+
+#include "providers/cpu/simd/simd.h"
+
+namespace tercel::cpu {
+namespace {
+
+template <class T>
+struct Products {
+  typedef T Vector
+      __attribute__((vector_size(kVectorBytes)));  // NOLINT(modernize-use-using): GCC needs this form.
+  static constexpr int64_t kWidth = kVectorBytes / sizeof(T);
+  static constexpr int kWide = kRegisters == 32 ? 4 : 3;
+  /// The sides of a block of the left-hand matrix, which stays in the cache while the right one goes by.
+  static constexpr int64_t kBlockRows = 128;
+  static constexpr int64_t kBlockDepth = 64;
+
+  TERCEL_INLINE static Vector get(const T* from, int64_t count) {
+    return bits_as<Vector>(load_some(reinterpret_cast<const float*>(from), count * (kLanes / kWidth)));
+  }
+
+  TERCEL_INLINE static Vector multiply_add(Vector a, Vector b, Vector c) {
+    if constexpr (std::is_same_v<T, float>) return fma(a, b, c);
+#if defined(__x86_64__) && defined(__FMA__)
+    if constexpr (std::is_same_v<T, double>) return TERCEL_X86(fmadd_pd)(a, b, c);
+#endif
+    return a * b + c;
+  }
+
+  /// Each of the vectors has `count` columns.
+  template <int kRows, int kVectors>
+  TERCEL_INLINE static void multiply_tile(const Factors& block, int64_t row, int64_t count, bool adds) {
+    const T* a = static_cast<const T*>(block.left) + row * block.left_pitch;
+    const T* b = static_cast<const T*>(block.right);
+    Vector sums[kRows][kVectors] = {};
+    for (int64_t k = 0; k < block.depth; ++k, b += block.depth_stride) {
+      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+        TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+            multiply_add(a[r * block.left_pitch + k] - Vector{}, get(b + v * kWidth, count), sums[r][v]);
+      }
+    }
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+        T* to = static_cast<T*>(block.output) + (row + r) * block.output_pitch + v * kWidth;
+        store_some(reinterpret_cast<float*>(to),
+                   bits_as<Floats>(adds ? sums[r][v] + get(to, count) : sums[r][v]),
+                   count * (kLanes / kWidth));
+      }
+    }
+  }
+
+  template <int kVectors>
+  TERCEL_INLINE static void multiply_block(Factors block, int64_t count, bool adds) {
+    // A copy of these columns is worth it if many rows read them: a wide stride would crowd a few cache sets.
+    Vector packed[kBlockDepth][kVectors];
+    if (block.column_stride != 1 || (kVectors > 1 && block.rows > 16)) {
+      for (int64_t k = 0; k < block.depth; ++k) {
+        const T* from = static_cast<const T*>(block.right) + k * block.depth_stride;
+        if (block.column_stride == 1) std::memcpy(packed[k], from, sizeof packed[k]);
+        for (int64_t j = 0; j < kVectors * count && block.column_stride != 1; ++j)
+          reinterpret_cast<T*>(packed[k])[j] = from[j * block.column_stride];
+      }
+      block.right = packed;
+      block.depth_stride = kVectors * kWidth;
+    }
+    int64_t row = 0;
+    for (; row + 4 <= block.rows; row += 4) multiply_tile<4, kVectors>(block, row, count, adds);
+    for (; row < block.rows; ++row) multiply_tile<1, kVectors>(block, row, count, adds);
+  }
+
+  static void by_tiles(const Factors& all) {
+    for (int64_t row = 0; row < all.rows; row += kBlockRows) {
+      for (int64_t k = 0; k < all.depth; k += kBlockDepth) {
+        Factors block = all;
+        block.rows = min(kBlockRows, all.rows - row);
+        block.depth = min(kBlockDepth, all.depth - k);
+        block.left = static_cast<const T*>(all.left) + row * all.left_pitch + k;
+        for (int64_t column = 0; column < all.columns;) {
+          block.right = static_cast<const T*>(all.right) + k * all.depth_stride + column * all.column_stride;
+          block.output = static_cast<T*>(all.output) + row * all.output_pitch + column;
+          const bool is_wide = all.columns - column >= kWide * kWidth;
+          is_wide ? multiply_block<kWide>(block, kWidth, k > 0)
+                  : multiply_block<1>(block, min(kWidth, all.columns - column), k > 0);
+          column += (is_wide ? kWide : 1) * kWidth;
+        }
+      }
+    }
+  }
+
+  static T dot(const T* a, const T* b, int64_t depth) {
+    // In stretches, so that rounding does not grow with the depth.
+    constexpr int64_t kStretch = 1024 * kWidth;
+    Vector total = {};
+    for (int64_t k = 0; k < depth;) {
+      const int64_t end = min(k + kStretch, depth);
+      Vector sums[4] = {};
+      for (; k + 4 * kWidth <= end; k += 4 * kWidth) {
+        TERCEL_UNROLL for (int v = 0; v < 4; ++v) sums[v] =
+            multiply_add(load<Vector>(a + k + v * kWidth), load<Vector>(b + k + v * kWidth), sums[v]);
+      }
+      for (; k < end; k += kWidth) sums[0] = multiply_add(get(a + k, end - k), get(b + k, end - k), sums[0]);
+      total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    }
+    T lanes[kWidth];
+    store(lanes, total);
+    TERCEL_UNROLL for (int half = kWidth / 2; half > 0; half /= 2) {
+      TERCEL_UNROLL for (int i = 0; i < half; ++i) lanes[i] += lanes[i + half];
+    }
+    return lanes[0];
+  }
+
+  static void by_dots(const Factors& all) {
+    for (int64_t first = 0; first < all.rows; first += 8) {
+      for (int64_t column = 0; column < all.columns; ++column) {
+        for (int64_t row = first; row < min(first + 8, all.rows); ++row) {
+          static_cast<T*>(all.output)[row * all.output_pitch + column] =
+              dot(static_cast<const T*>(all.left) + row * all.left_pitch,
+                  static_cast<const T*>(all.right) + column * all.column_stride, all.depth);
+        }
+      }
+    }
+  }
+};
+
+DirectProductKernels::Multiply choose(DType dtype, bool by_dots) {
+  const auto of = [&]<class T>(T) { return by_dots ? Products<T>::by_dots : Products<T>::by_tiles; };
+  if (dtype == DType::Float32 || dtype == DType::Float64) return dtype == DType::Float32 ? of(0.0F) : of(0.0);
+  return dtype == DType::Int32 || dtype == DType::UInt32 ? of(uint32_t{}) : of(uint64_t{});
+}
+
+}  // namespace
+
+template <>
+const DirectProductKernels& compiled<DirectProductKernels, kIsa>() {
+  static constexpr DirectProductKernels table = {choose};
+  return table;
+}
+
+}  // namespace tercel::cpu

@@ -1,0 +1,24 @@
+// Products of matrices that are not packed beforehand.
+#pragma once
+
+#include "tercel/dtype.h"
+
+namespace tercel::cpu {
+
+/// Distances are in elements. Each row of the left and of the output lies in one piece.
+struct Factors {
+  const void* left;
+  const void* right;
+  void* output;
+  int64_t rows, depth, columns;
+  int64_t left_pitch, depth_stride, column_stride, output_pitch;
+};
+
+struct DirectProductKernels {
+  using Multiply = void (*)(const Factors& factors);
+  /// For floats and wrapping integers of 32 or 64 bits. `by_dots` takes vectors along the depth, whose stride
+  /// must then be 1, rather than along the columns.
+  Multiply (*choose)(DType dtype, bool by_dots);
+};
+
+}  // namespace tercel::cpu
