@@ -91,12 +91,13 @@ def smaller_inputs(name: str) -> list[Feed]:
 
 
 def new_shape_cost(engine: str, name: str, threads: int) -> float:
-    """The first run of a shape over the run that repeats it."""
+    """The first run of a shape over the run that repeats it. Neither finds its input in the cache."""
     run = engines.ENGINES[engine].load(store.model_path(name), threads)
-    calls = [partial(run, feed) for feed in smaller_inputs(name)]
+    pairs = list(zip(smaller_inputs(name), smaller_inputs(name), strict=True))
     timing.wait_until_quiet()
     run(store.load_inputs(name))
-    return statistics.median(timing.seconds_of(call) / timing.seconds_of(call) for call in calls)
+    times = [[timing.seconds_of(partial(run, feed)) for feed in pair] for pair in pairs]
+    return statistics.median(first / second for first, second in times)
 
 
 def shapes(_: Sequence[str], engine_names: Sequence[str], threads: int) -> Iterator[str]:

@@ -47,16 +47,33 @@ void unbind(Slot& slot, int step) {
   if (slot.heap.raw()) slot.heap = {};
 }
 
-/// A run leaves little of this in the caches, and binding would spend most of its time waiting for it.
-void fetch(const Step& step) {
-  const auto fetch_lines = [](const void* start, size_t bytes) {
-    for (size_t offset = 0; offset < bytes; offset += kAlignment)
-      __builtin_prefetch(static_cast<const std::byte*>(start) + offset);
-  };
+void fetch(const void* start, size_t bytes) {
+  for (size_t offset = 0; offset < bytes; offset += kAlignment)
+    __builtin_prefetch(static_cast<const std::byte*>(start) + offset);
+}
+
+/// A run leaves little of what binding reads in the caches, and it would spend most of its time waiting. So
+/// each of the next steps has one more level of its pointers followed.
+void fetch_ahead(std::span<const Step> next) {
   constexpr size_t kUsualKernelBytes = 640;
-  fetch_lines(&step, sizeof step);
-  fetch_lines(step.kernel, kUsualKernelBytes);
-  for (const Slot* slot : step.outputs) fetch_lines(slot, slot ? sizeof *slot - sizeof(Tensor) : 0);
+  if (next.size() > 3) fetch(&next[3], sizeof(Step));
+  if (next.size() > 2) {
+    const Step& step = next[2];
+    fetch(step.kernel, kUsualKernelBytes);
+    if (step.runs_rule) fetch(step.node, sizeof(Node));
+    for (const Slot* slot : step.inputs)
+      fetch(slot, !slot ? 0 : step.runs_rule ? sizeof(Slot) : 2 * kAlignment);
+    for (const Slot* slot : step.outputs) fetch(slot, slot ? sizeof(Slot) : 0);
+  }
+  if (next.size() > 1 && next[1].runs_rule) {
+    const Node& node = *next[1].node;
+    for (const auto* edges : {&node.inputs, &node.outputs}) fetch(edges->data(), 1);
+    fetch(node.op, sizeof(OpDef));
+    fetch(node.attributes.items().data(), node.attributes.items().size() * sizeof(Attribute));
+    for (const Slot* slot : next[1].inputs) {
+      if (slot && slot->type.shape) fetch(slot->type.shape->data(), slot->type.shape->size() * sizeof(Dim));
+    }
+  }
 }
 
 /// Updates the step's signature, and says whether it was the same before.
@@ -88,8 +105,6 @@ bool has_same_inputs(Step& step) {
 }  // namespace
 
 void Execution::bind_early() {
-  constexpr size_t kMostFetchedSteps = 256;  // More would push the first ones out again.
-  for (size_t i = 0; i < std::min(steps_.size(), kMostFetchedSteps); ++i) fetch(steps_[i]);
   for (Step& step : steps_) {
     for (Slot* slot : step.outputs) {
       if (slot) unbind(*slot, step.index);
@@ -97,6 +112,7 @@ void Execution::bind_early() {
   }
   pending_.clear();
   for (Step& step : steps_) {
+    fetch_ahead(std::span(steps_).subspan(step.index));
     step.lazy = !try_bind_early(step);
     if (step.lazy) {
       defer(step);

@@ -109,6 +109,7 @@ BindContext::BindContext(Step& step, bool early) : node(*step.node), step_(step)
 }
 
 InferContext BindContext::infer() const {
+  step_.runs_rule = true;
   InferContext context(node, *this, true);
   apply_rule(context);
   return context;
@@ -116,7 +117,10 @@ InferContext BindContext::infer() const {
 
 const Type& BindContext::type(int index) const {
   Slot& slot = *step_.inputs[index];
-  if (!std::exchange(slot.typed, true)) slot.type = Type::of(slot.value);
+  if (std::exchange(slot.typed, true)) return slot.type;
+  if (!slot.value.is_tensor() || !slot.type.shape) return slot.type = Type::of(slot.value);
+  slot.type.dtype = slot.tensor().dtype();
+  slot.type.shape->assign(slot.tensor().shape().begin(), slot.tensor().shape().end());
   return slot.type;
 }
 

@@ -94,6 +94,7 @@ struct Step {
   /// It is bound just before it runs, as its inputs' layouts or the values that shape its outputs come late.
   bool lazy = false;
   bool reads_values = false;
+  bool runs_rule = false;
   /// The input layouts that a lazy step is bound to.
   Shape signature;
   Work work;
