@@ -8,7 +8,7 @@ namespace tercel {
 namespace {
 
 TEST(Shape, BehavesAsAVectorOnEitherSideOfItsInlineRoom) {
-  std::minstd_rand random(1);
+  std::minstd_rand random(1);  // NOLINT(*-random-generator-seed)
   Shape shape;
   std::vector<int64_t> expected;
   for (int64_t turn = 0; turn < 5000; ++turn) {
