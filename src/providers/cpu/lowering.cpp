@@ -70,6 +70,7 @@ std::optional<int64_t> row_pitch(const Shape& shape, const Shape& strides, const
   const auto axis_at = [&](int place) { return order.empty() ? place : order[place]; };
   if (rank == 0) return 1;
   const int64_t length = shape[axis_at(rank - 1)];
+  if (element_count(shape) == 0) return length;  // It is never copied, whatever its strides.
   if (length > 1 && strides[axis_at(rank - 1)] != 1) return std::nullopt;
   std::optional<int64_t> pitch;
   int64_t rows = 1;
