@@ -5,8 +5,9 @@ ASAN_SUITES ?= test_backend.py api cpu format/test_reader.py format/test_externa
 # Those that run on several threads.
 TSAN_SUITES ?= runtime/test_threads.py api/test_session.py cpu ml/test_predictors.py ops
 FUZZ_SECONDS ?= 300
+FUZZ_TARGETS := fuzz-parsers fuzz-models fuzz-kernels
 
-.PHONY: test-sanitizers test-asan test-tsan fuzz fuzz-parsers fuzz-models
+.PHONY: test-sanitizers test-asan test-tsan fuzz $(FUZZ_TARGETS)
 
 test-sanitizers: test-asan test-tsan
 
@@ -14,7 +15,7 @@ build-%san/build.ninja: | packages .venv/.dev-installed
 	@requirements/install-debian libclang-rt-22-dev llvm-22
 	cmake --preset $*san
 
-test-asan fuzz-parsers fuzz-models: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
+test-asan $(FUZZ_TARGETS): export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
 test-asan: export ASAN_OPTIONS := allocator_may_return_null=1
 test-asan: SUITES = $(ASAN_SUITES)
 test-tsan: export TSAN_OPTIONS := allocator_may_return_null=1:halt_on_error=1
@@ -30,15 +31,17 @@ test-asan test-tsan: test-%: build-%/build.ninja
 		LD_PRELOAD="$$(clang++-22 -print-file-name=libclang_rt.$*-$$(uname -m).so) libstdc++.so.6" \
 		$(PYTHON) -m pytest --capture=sys -k "not instruction_set and not test_switch" $(addprefix tests/python/,$(SUITES))
 
-fuzz: fuzz-parsers fuzz-models
+fuzz: $(FUZZ_TARGETS)
 
 build-asan/fuzz/seeds: | build/build.ninja build-asan/build.ninja
 	cmake --build build --target tercel_python
 	$(PYTHON) tests/fuzz/seeds.py $@
 
+FUZZER = tercel_fuzz_$(subst kernels,models,$*)
+
 # What a fuzzer learns, and any input that crashes it, stay in build-asan/fuzz. The sanitizer limits the memory,
 # since the thread that libFuzzer would start for that is reported as a leak.
-fuzz-parsers fuzz-models: fuzz-%: build-asan/fuzz/seeds
-	cmake --build build-asan --target tercel_fuzz_$*
-	cd build-asan/fuzz && mkdir -p $* && ../bin/tercel_fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=16384 \
+$(FUZZ_TARGETS): fuzz-%: build-asan/fuzz/seeds
+	cmake --build build-asan --target $(FUZZER)
+	cd build-asan/fuzz && mkdir -p $* && ../bin/$(FUZZER) -max_total_time=$(FUZZ_SECONDS) -max_len=16384 \
 		-timeout=120 -rss_limit_mb=0 -entropic_scale_per_exec_time=1 -print_final_stats=1 $* seeds/$*

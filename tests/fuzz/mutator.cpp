@@ -66,6 +66,23 @@ class Mutator {
     return result;
   }
 
+  /// Changes one size below 128 wherever it is declared or is an int64's raw data, so that layers still fit.
+  void resize_throughout(std::span<char> model) {
+    using namespace std::string_view_literals;
+    constexpr auto kDeclared = "\x0a\x02\x08"sv, kHighBytes = "\0\0\0\0\0\0\0"sv;
+    const std::string_view bytes(model.data(), model.size());
+    std::vector<char*> sizes;
+    for (size_t i = kDeclared.size(); i < bytes.size(); ++i) {
+      if (model[i] > 1 &&
+          (bytes.substr(0, i).ends_with(kDeclared) || bytes.substr(i + 1).starts_with(kHighBytes)))
+        sizes.push_back(&model[i]);
+    }
+    if (sizes.empty()) return;
+    const char before = *sizes[below(sizes.size())];
+    const auto after = static_cast<char>(below(below(2) ? 128 : 18));
+    for (char* size : sizes) *size = *size == before ? after : *size;
+  }
+
  private:
   static const Link* link_of(Part part, const Field& field) {
     const Link* link = std::find_if(std::begin(kLinks), std::end(kLinks), [&](const Link& candidate) {
@@ -168,6 +185,10 @@ class Mutator {
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t room, unsigned seed) {
   tercel::Mutator mutator(seed);
   if (mutator.below(10) == 0) return LLVMFuzzerMutate(data, size, room);
+  if (mutator.below(6) == 0) {
+    mutator.resize_throughout({reinterpret_cast<char*>(data), size});
+    return size;
+  }
   try {
     const std::string bytes = mutator.mutate({reinterpret_cast<char*>(data), size}, tercel::Part::Model);
     if (bytes.size() <= room) return std::copy(bytes.begin(), bytes.end(), data) - data;

@@ -23,6 +23,7 @@ void attempt(FunctionRef<void()> read) {
 /// Some readers take only a path. The file lies in the working folder.
 std::string as_file(std::span<const std::byte> bytes, std::string_view ending) {
   std::string path = format("input.{}", ending);
+  std::remove(path.c_str());  // Some file systems wait for the disk when a file is overwritten.
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "wb"), std::fclose);
   if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size()) std::abort();
   return path;

@@ -1,6 +1,7 @@
-"""Writes the fuzzers' first inputs into FOLDER/models and FOLDER/parsers: python seeds.py FOLDER.
+"""Writes the fuzzers' first inputs into FOLDER/parsers, models and kernels: python seeds.py FOLDER.
 
 The models are those that the test suites run, so an operator or a kernel is fuzzed as soon as it has a test.
+Those for the fast kernels are kept apart, or the many small ones would take all of the fuzzer's time.
 """
 
 import collections
@@ -17,8 +18,10 @@ from onnx import helper, numpy_helper
 import tercel
 
 SUITES = "test_backend.py cpu ml/test_features.py ml/test_predictors.py ops passes random_graphs"
+KERNEL_SUITES = ("cpu", "random_graphs")
 LARGEST_MODEL = 12_000
 LARGEST_STORED_TENSOR = 600
+LONGEST_LIST = 8
 MOST_ELEMENTS = 100_000
 CASES_OF_A_TEST = 16
 SEEDS_OF_A_CASE = 40
@@ -31,7 +34,8 @@ def is_bulky(array):
 def shrink_weights(graph):
     """A large weight becomes a ConstantOfShape, whose sizes the mutator can change at will."""
     for tensor in list(graph.initializer):
-        if is_bulky(array := numpy_helper.to_array(tensor)):
+        array = numpy_helper.to_array(tensor)
+        if is_bulky(array) or (array.size > LONGEST_LIST and array.dtype in (np.float32, np.int8, np.uint8)):
             name, value = tensor.name, numpy_helper.from_array(array.ravel()[:1])
             tensor.CopyFrom(numpy_helper.from_array(np.array(array.shape), f"{name}_"))
             graph.node.insert(0, helper.make_node("ConstantOfShape", [tensor.name], [name], value=value))
@@ -46,13 +50,15 @@ def with_inputs(data, feeds):
         if not isinstance(array := feeds.get(info.name), np.ndarray):
             continue
         dims = info.type.tensor_type.shape.dim
-        if not is_bulky(array):
+        if is_bulky(array):
+            for axis, size in enumerate(array.shape):
+                dim = dims[axis] if axis < len(dims) else dims.add()
+                if not dim.HasField("dim_value"):
+                    dim.dim_param = str(size)
+        else:
             model.graph.initializer.append(numpy_helper.from_array(array, info.name))
-        for dim, size in zip(dims, array.shape, strict=False):
-            if not is_bulky(array):
+            for dim in dims:
                 dim.Clear()
-            elif not dim.HasField("dim_value"):
-                dim.dim_param = str(size)
     return model.SerializeToString()
 
 
@@ -60,7 +66,7 @@ class Recorder:
     """A pytest plug-in that keeps each model that a test runs, with the inputs of its first run."""
 
     def __init__(self):
-        self.seeds, self.images = {}, {}
+        self.seeds = {}
 
     def pytest_collection_modifyitems(self, items):
         cases = collections.defaultdict(list)
@@ -83,20 +89,22 @@ class Recorder:
                 results = super().run(names, feeds, *rest)
                 if self._model_bytes not in seen and self._model_bytes and len(seen) < SEEDS_OF_A_CASE:
                     seen.add(self._model_bytes)
-                    recorder.keep(request.node.originalname, self._model_bytes, feeds, results)
+                    recorder.keep(request.node, self._model_bytes, feeds, results)
                 return results
 
         monkeypatch.setattr(tercel, "InferenceSession", Session)
 
-    def keep(self, name, data, feeds, results):
+    def keep(self, test, data, feeds, results):
         arrays = [value for value in (*feeds.values(), *results) if isinstance(value, np.ndarray)]
         if any(array.size > MOST_ELEMENTS for array in arrays):
             return
         if b"ImageDecoder" in data:
-            self.images[f"image_{zlib.crc32(arrays[0].tobytes()):x}"] = arrays[0].tobytes()
+            self.seeds["parsers", f"image_{zlib.crc32(arrays[0].tobytes()):x}"] = arrays[0].tobytes()
         with contextlib.suppress(TypeError, ValueError):  # The onnx package lacks some element types.
             seed = with_inputs(data, feeds)
-            self.seeds[f"{name}_{zlib.crc32(seed):x}"] = seed
+            folder = "kernels" if test.path.parent.name in KERNEL_SUITES else "models"
+            if len(seed) <= LARGEST_MODEL:
+                self.seeds[folder, f"{test.originalname}_{zlib.crc32(seed):x}"] = seed
 
 
 def write_tensor_files(folder):
@@ -122,13 +130,11 @@ if __name__ == "__main__":
     recorder = Recorder()
     suites = [str(Path(__file__).parents[1] / "python" / name) for name in SUITES.split()]
     status = pytest.main(suites, plugins=[recorder])
-    for_models, for_parsers = (Path(sys.argv[1]) / name for name in ("models", "parsers"))
-    for folder in (for_models, for_parsers):
-        folder.mkdir(parents=True, exist_ok=True)
-    write_tensor_files(for_parsers)
-    models = {name: data for name, data in recorder.seeds.items() if len(data) <= LARGEST_MODEL}
-    for name, data in models.items():
-        (for_models / name).write_bytes(data)
-    for name, data in [*list(models.items())[::20], *recorder.images.items()]:
-        (for_parsers / name).write_bytes(data)
+    root = Path(sys.argv[1])
+    for folder in "parsers", "models", "kernels":
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    write_tensor_files(root / "parsers")
+    for i, ((folder, name), data) in enumerate(recorder.seeds.items()):
+        for place in [folder] if i % 20 else [folder, "parsers"]:
+            (root / place / name).write_bytes(data)
     sys.exit(status)
