@@ -3,10 +3,9 @@
 
 #include "graph/type.h"
 
-namespace tercel {
+#include "graph/nesting.h"
 
-/// How deep subgraphs, and types, may nest. ORT's protobuf parser stops at 33 subgraphs.
-inline constexpr int kMaxNesting = 64;
+namespace tercel {
 
 struct NamedType {
   std::string_view name;

@@ -1,5 +1,7 @@
 #include "ops/infer.h"
 
+#include "graph/nesting.h"
+
 namespace tercel {
 namespace {
 
@@ -20,7 +22,11 @@ class EdgeInputs final : public InferContext::Inputs {
   const Node& node_;
 };
 
-void check_shape(const Type& type) {
+void check_limits(const Type& type) {
+  int depth = 0;
+  for (const Type* inner = type.element.get(); inner; inner = inner->element.get()) ++depth;
+  TERCEL_CHECK(depth <= kMaxNesting, ErrorCode::Unsupported, "types nest deeper than the limit of {}",
+               kMaxNesting);
   if (!type.shape) return;
   TERCEL_CHECK(type.rank() <= kMaxRank, ErrorCode::Unsupported, "rank {} is above the limit of {}",
                type.rank(), kMaxRank);
@@ -38,7 +44,7 @@ void apply_rule(InferContext& context) {
   } catch (const InferContext::NotKnown&) {
     return;
   }
-  for (const Type& type : context.outputs) check_shape(type);
+  for (const Type& type : context.outputs) check_limits(type);
 }
 
 void infer_types(Node& node) {

@@ -65,6 +65,8 @@ void Execution::find_lifetimes() {
 }
 
 void Execution::offer_slices(const Step& step, int axis) {
+  // Slices of slices are laid out by recursion.
+  constexpr int kDeepestJoin = 128;
   Shape starts = {0};
   for (const Edge* edge : step.node->inputs) {
     if (axis >= edge->type.rank() || !(*edge->type.shape)[axis].is_known()) return;
@@ -73,10 +75,11 @@ void Execution::offer_slices(const Step& step, int axis) {
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     Slot& slot = *step.inputs[i];
     const Edge* edge = step.node->inputs[i];
-    if (slot.joined_into || edge->output_count > 0 ||
+    if (slot.joined_into || slot.join_depth == kDeepestJoin || edge->output_count > 0 ||
         std::count(edge->users.begin(), edge->users.end(), step.node) > 1)
       continue;
     slot.joined_into = step.outputs[0];
+    slot.joined_into->join_depth = std::max(slot.joined_into->join_depth, slot.join_depth + 1);
     slot.join_axis = axis;
     slot.join_start = starts[i];
     slot.join_length = starts.back();

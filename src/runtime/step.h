@@ -30,6 +30,8 @@ struct Slot {
   int join_axis = 0;
   int64_t join_start = 0;
   int64_t join_length = 0;
+  /// How many Concats lie one inside the other in it.
+  int join_depth = 0;
 
   // Set by binding.
   Memory memory = Memory::Outside;
@@ -60,7 +62,11 @@ struct Slot {
 
   Tensor& tensor() { return value.tensor(); }
   /// The slot whose memory this one is in.
-  Slot& home() { return memory == Memory::Window ? source->home() : *this; }
+  Slot& home() {
+    Slot* slot = this;
+    while (slot->memory == Memory::Window) slot = slot->source;
+    return *slot;
+  }
   void lay_out(Tensor layout);
   bool has_layout_of(const Tensor& other) const;
   /// Keeps the memory that it is in until step `last`.

@@ -284,7 +284,7 @@ void run_sequence_map(RunContext& context) {
       inputs.push_back(input.is_tensor() ? input : input.items()[step]);
     }
     std::vector<Value> results = context.call("body", std::move(inputs));
-    for (size_t i = 0; i < collected.size(); ++i) collected[i].push_back(std::move(results[i]));
+    for (size_t i = 0; i < collected.size(); ++i) collected[i].push_back(as_item(results[i]));
   }
   for (int i = 0; i < std::ssize(collected); ++i) context.set(i, Value::sequence(std::move(collected[i])));
 }

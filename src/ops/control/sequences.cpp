@@ -27,7 +27,7 @@ void infer_construct(InferContext& context) {
 
 void run_construct(RunContext& context) {
   std::vector<Value> items;
-  for (int i = 0; i < context.node.input_count(); ++i) items.push_back(context.value(i));
+  for (int i = 0; i < context.node.input_count(); ++i) items.push_back(as_item(context.value(i)));
   context.set(0, Value::sequence(std::move(items)));
 }
 
@@ -43,7 +43,7 @@ void run_insert(RunContext& context) {
   std::vector<Value> items;
   items.reserve(length + 1);
   items.insert(items.end(), before.begin(), position);
-  items.push_back(context.value(1));
+  items.push_back(as_item(context.value(1)));
   items.insert(items.end(), position, before.end());
   context.set(0, Value::sequence(std::move(items)));
 }

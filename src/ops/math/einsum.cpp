@@ -6,6 +6,9 @@
 namespace tercel {
 namespace {
 
+/// Each is compared with all the others.
+constexpr int kMostOperands = 1024;
+
 /// A character for each axis. Those that an ellipsis covers are 1 to kMaxRank, counted from its end.
 using Labels = std::string;
 
@@ -235,7 +238,7 @@ std::span<const OpDef> einsum_operators() {
   static const OpDef ops[] = {
       {.name = "Einsum",
        .since = 12,
-       .inputs = {1, kVariadic},
+       .inputs = {1, kMostOperands},
        .infer = infer_einsum,
        .run = run_einsum,
        .expand = expand_einsum},

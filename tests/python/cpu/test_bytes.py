@@ -156,7 +156,7 @@ def test_activation_and_residual_join_the_layer(seed, tmp_path):
     net = Net(seed)
     channels = net.pick(8, 16, 32, 48, 64, 88)
     groups = net.pick(1, channels)
-    x = net.real_input((net.pick(1, 2), channels, 9, net.pick(7, 60)))
+    x = net.real_input((net.pick(1, 2) if seed else 0, channels, 9, net.pick(7, 60)))
     weights = net("DequantizeLinear", *net.weights((channels, channels // groups, 3, 3), 0), axis=0)
     y = net.rounded(net("Conv", x, weights, pads=[1] * 4, group=groups))
     gate = net.rounded(net(net.pick("Sigmoid", "HardSigmoid"), y), net.coding(1 / 200))

@@ -7,7 +7,9 @@ import onnx
 import pytest
 from new_process import measures_memory, run_in_new_process
 from onnx import helper, numpy_helper
-from support import make_model, parse_model
+from support import load, make_model, parse_model
+
+from tercel import TercelError
 
 pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"), measures_memory]
 
@@ -96,6 +98,11 @@ REFUSED = {
     "rank of a result": (lambda: constants("y = Neg(x)", x=[1] * 33), "32"),
     "subgraphs": (lambda: branches(3000), "nest deeper than the limit of 64"),
     "types": (lambda: sequences(3000), "nest deeper than the limit of 64"),
+    "types that nodes make": (lambda: constants(repeated("Optional({0})", 100_000), v0=[1]), "limit of 64"),
+    "operands": (
+        lambda: constants(f'y = Einsum<equation = "{"i," * 30_000}i">({"x," * 30_000}x)', x=[1]),
+        "1024",
+    ),
     "recursion": (lambda: functions("y = f.F1(x)", "y = f.F0(x)"), "does one call itself"),
     "calls": (lambda: doubling_calls("y = Neg(x)"), "pass the limit"),
     "calls with long attributes": (
@@ -143,3 +150,31 @@ def test_a_load_refuses(tmp_path, name):
 @pytest.mark.parametrize("name", LEFT_TO_THE_RUN)
 def test_a_load_does_not_compute(tmp_path, name):
     assert run_in_new_process(CAPPED_LOAD, LEFT_TO_THE_RUN[name](), tmp_path) == "loaded\n"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "SequenceConstruct(first, deep)",
+        "SequenceInsert(pair, deep)",
+        "SequenceMap(first) <body = m (item) => (kept) { kept = Identity(deep) }>",
+    ],
+)
+def test_a_loop_cannot_nest_sequences(step):
+    text = f"""g (first, pair) => (y) <int64 trips = {{1000000}}> {{
+        y = Loop(trips, "", pair) <body = b (i, go, deep) => (go, deeper) {{ deeper = {step} }}> }}"""
+    with pytest.raises(TercelError, match="a sequence cannot be put|cannot be both"):
+        load(text).run(None, {"first": [X], "pair": [X, X]})
+
+
+def test_concats_inside_each_other_need_little_stack(tmp_path):
+    steps = " ".join(f"a{i} = Add(v0, c{i}) v{i + 1} = Concat<axis = 1>(v{i}, a{i})" for i in range(3000))
+    addends = {f"c{i}": np.float32(i + 1) for i in range(3000)}
+    program = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        threading.stack_size(256 << 10)
+        (y,) = ThreadPoolExecutor().submit(load().run, None, {"v0": [[0.0], [1.0]]}).result()
+        assert np.array_equal(y, np.arange(3001) + [[0], [1]])
+    """
+    run_in_new_process(program, parse_model(f"g (float[2,1] v0) => (v3000) {{ {steps} }}", addends), tmp_path)
