@@ -156,12 +156,14 @@ nb::list list_of_dicts(const Value& maps) {
   return dicts;
 }
 
-nb::list list_of_sequence(const Value& sequence) {
+nb::list list_of_sequence(Value sequence) {
   if (sequence.is_table()) return list_of_dicts(sequence);
-  nb::list items;
   // Sequences share their tensors, and arrays can be written.
-  for (const Value& item : sequence.items())
-    items.append(to_object(item.is_tensor() ? item.tensor().clone() : item));
+  const std::vector<Value> held = std::exchange(sequence, {}).items();
+  nb::list items;
+  for (const Value& item : held)
+    items.append(
+        to_object(item.is_tensor() && item.tensor().owner().use_count() > 1 ? item.tensor().clone() : item));
   return items;
 }
 
@@ -200,11 +202,11 @@ Tensor to_writable_tensor(nb::handle array, Lenders& lenders) {
   return *tensor;
 }
 
-nb::object to_object(const Value& value) {
+nb::object to_object(Value value) {
   need_numpy();
   switch (value.kind()) {
     case Value::Kind::Tensor: return to_array(value.tensor());
-    case Value::Kind::Sequence: return list_of_sequence(value);
+    case Value::Kind::Sequence: return list_of_sequence(std::move(value));
     case Value::Kind::Map: return list_of_dicts(value)[0];
     default: return nb::none();
   }

@@ -17,7 +17,7 @@ Value to_value(nb::handle object, const ValueType& type, Lenders& lenders);
 /// A tensor on the very memory of an array, for a run to fill.
 Tensor to_writable_tensor(nb::handle array, Lenders& lenders);
 /// A tensor must be dense and own its memory, which the array then shares.
-nb::object to_object(const Value& value);
+nb::object to_object(Value value);
 
 nb::object to_numpy_dtype(DType dtype);
 /// Takes whatever numpy.dtype() does.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import assert_same, make_model, run
+from support import assert_same, load, make_model, run
 
 from tercel import errors
 
@@ -101,3 +101,18 @@ def test_maps(key, value, entries):
     declared = helper.make_map_type_proto(key, helper.make_tensor_type_proto(value, []))
     assert round_trip(entries, declared) == entries
     assert round_trip([entries, {}], helper.make_sequence_type_proto(declared)) == [entries, {}]
+
+
+def test_the_arrays_of_sequences_share_no_memory():
+    session = load("""g (float[2] x) => (a, b, c, t) <int64 one = {1}> {
+        t = Neg(x)
+        a = SequenceConstruct(t)
+        b = SequenceInsert(a, x)
+        u = SequenceAt(b, one)
+        c = SequenceInsert(b, u)
+    }""")
+    x = np.ones(2, np.float32)
+    for names in (None, ["a", "a", "c", "t"]):
+        *sequences, last = session.run(names, {"x": x})
+        arrays = [x, last, *(array for sequence in sequences for array in sequence)]
+        assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
