@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ops/microsoft/expansion.h"
+#include "ops/nn/recurrent.h"
 
 namespace tercel {
 namespace {
@@ -93,7 +94,7 @@ std::vector<Edge*> expand_matmul_to_float(Builder& make, const Node& node) {
                           {node.input(1), node.input(3), node.input(5)}, node.input(6))};
 }
 
-/// Only the weights carry rounding here: the activations stay in floats.
+/// The activations are not rounded to 8 bits here.
 std::vector<Edge*> expand_dynamic_lstm(Builder& make, const Node& node) {
   const auto weights = [&](int index, int scale) {
     const auto by_column = [&](int parameter) {
@@ -110,7 +111,9 @@ std::vector<Edge*> expand_dynamic_lstm(Builder& make, const Node& node) {
   };
   std::vector<Edge*> inputs = {node.input(0), weights(1, 8), weights(2, 10)};
   for (int i = 3; i < 8; ++i) inputs.push_back(node.input(i));
-  return make.node("LSTM", inputs, node.attributes, node.output_count()).outputs;
+  Attributes attributes = node.attributes;
+  attributes.set(kQuantizedLstm, int64_t{1});
+  return make.node("LSTM", inputs, attributes, node.output_count()).outputs;
 }
 
 std::vector<Edge*> expand_standard(Builder& make, const Node& node) {

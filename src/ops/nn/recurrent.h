@@ -5,6 +5,9 @@
 
 namespace tercel {
 
+/// An attribute of the LSTM that stands for a quantized one, whose products may round to 16 bits.
+inline constexpr const char* kQuantizedLstm = "was_quantized";
+
 enum class Cell : uint8_t { Rnn, Gru, Lstm };
 
 struct RecurrentActivation {

@@ -39,8 +39,10 @@ class Network final : public Kernel {
     const auto pack = [&](int input, int64_t first, int64_t count) {
       const Tensor& weights = *constant_of(node.input(input));
       const int64_t depth = weights.dim(2);
-      const Arithmetic arithmetic =
-          input == kW ? best_arithmetic(depth, count, lowering.options.fast_precision) : Arithmetic::Plain;
+      Arithmetic arithmetic = best_arithmetic(
+          depth, count, lowering.options.fast_precision || node.attributes.flag(kQuantizedLstm));
+      // A step waits for its weights, so only smaller ones help.
+      if (input == kR && arithmetic != Arithmetic::Short) arithmetic = Arithmetic::Plain;
       matrices_.push_back(
           pack_weights({static_cast<const float*>(weights.raw()) + first * depth, depth, count, 1, depth},
                        nullptr, &biases[first + (input == kR ? columns : 0)], arithmetic, lowering.memory));

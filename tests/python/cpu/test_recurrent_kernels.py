@@ -68,3 +68,11 @@ def test_lengths_are_checked(length):
     model = net.model(*network(net, "LSTM", 4, 2, 8, np.array([1, length])))
     with pytest.raises(Exception, match="sequence_lens"):
         tercel.InferenceSession(model.SerializeToString()).run(None, net.feeds)
+
+
+def test_a_quantized_lstm_rounds_to_sixteen_bits_at_worst():
+    net = Net(0)
+    weights = net.rng.integers(-127, 128, (2, 1, 128, 512)).astype(np.int8)
+    coding = [np.array([0.001], np.float32), np.zeros(1, np.int8)] * 2
+    inputs = net.input(floats(net.rng, 20, 2, 128)), *weights, *[None] * 5, *coding
+    net.check(net("DynamicQuantizeLSTM", *inputs, hidden_size=128, domain="com.microsoft"), atol=2**-12)
