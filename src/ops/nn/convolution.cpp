@@ -193,7 +193,8 @@ class ColumnScatter {
   void operator()(const T* __restrict columns, T* __restrict image) const {
     for (const auto [tap, input, output, count] : runs_) {
       const T* from = columns + tap * positions_ + output;
-      for (int64_t i = 0; i < count; ++i) image[input + i * stride_] += from[i];
+      // Runs are short, so unrolling would leave much to the scalar tail.
+      _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; ++i) image[input + i * stride_] += from[i];
     }
   }
 

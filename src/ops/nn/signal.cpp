@@ -196,10 +196,9 @@ void infer_mel(InferContext& context) {
   context.set_shape(0, {floor_div(scalar_size(context, 1, 0), 2) + 1, scalar_size(context, 0, 0)});
 }
 
-void run_mel(RunContext& context) {
-  const Tensor& weights = context.output();
-  auto* bytes = static_cast<std::byte*>(weights.raw());
-  std::fill_n(bytes, weights.bytes(), std::byte{});
+template <class T>
+void write_mel(const RunContext& context, const Tensor& weights) {
+  std::ranges::fill(weights.span<T>(), 0);
   const int64_t bins = weights.dim(0), filters = weights.dim(1);
   const auto number = [&](int index) { return to_scalar<double>(context.input(index)); };
   // The mel scale is a multiple of this logarithm, and the multiple cancels.
@@ -215,12 +214,17 @@ void run_mel(RunContext& context) {
     const int64_t left = std::exchange(peak, std::exchange(right, edge(filter + 2)));
     for (int64_t bin = left; bin < std::min(bins, std::max(right, peak + 1)); ++bin) {
       const int64_t foot = bin < peak ? left : right;
-      const double weight =
+      weights.data<T>()[bin * filters + filter] =
           bin == peak ? 1 : static_cast<double>(std::abs(bin - foot)) / std::abs(peak - foot);
-      convert(&weight, DType::Float64, bytes + (bin * filters + filter) * size_of(weights.dtype()),
-              weights.dtype(), 1);
     }
   }
+}
+
+void run_mel(RunContext& context) {
+  if (context.output().dtype() == DType::Float32) return write_mel<float>(context, context.output());
+  const Tensor weights = Tensor::empty(DType::Float64, context.output().shape());
+  write_mel<double>(context, weights);
+  convert(weights, context.output());
 }
 
 bool applies_silu(const Attributes& attributes) {

@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "core/parallel.h"
+#include "ops/nn/loops.h"
 #include "ops/table.h"
 
 namespace tercel {
@@ -44,16 +44,6 @@ void infer_product(InferContext& context, int64_t depth, int64_t columns) {
   context.set_shape(0, shape);
 }
 
-double dot(const float* a, const float* b, int64_t count) {
-  double sums[4] = {};
-  int64_t i = 0;
-  for (; i + 4 <= count; i += 4) {
-    for (int lane = 0; lane < 4; ++lane) sums[lane] += static_cast<double>(a[i + lane]) * b[i + lane];
-  }
-  for (; i < count; ++i) sums[0] += static_cast<double>(a[i]) * b[i];
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-}
-
 /// Output 0 = input 0 * weights + bias, where `decode` writes one column of the weights.
 void multiply_columns(const RunContext& context, const float* bias,
                       FunctionRef<void(int64_t, float*)> decode) {
@@ -64,8 +54,9 @@ void multiply_columns(const RunContext& context, const float* bias,
     for (int64_t column = begin; column < end; ++column) {
       decode(column, weights.data());
       for (int64_t row = 0; row < rows; ++row) {
-        y.data<float>()[row * columns + column] =
-            dot(a.data<float>() + row * depth, weights.data(), depth) + (bias ? bias[column] : 0);
+        const float* x = a.data<float>() + row * depth;
+        const double sum = sum_of(depth, [&](int64_t k) { return static_cast<double>(x[k]) * weights[k]; });
+        y.data<float>()[row * columns + column] = static_cast<float>(sum + (bias ? bias[column] : 0));
       }
     }
   });

@@ -83,10 +83,11 @@ class Statistics final : public Kernel {
     parallel_for(
         outputs[0]->size() / size, ceil_div(kGrain / 16, blocks * size), [&](int64_t begin, int64_t end) {
           for (int64_t first = begin * size; first < end * size; first += size) {
+            const int64_t image = first / channels, channel = first % channels;
             const auto average = [&](const auto& term) {
               double sum = 0;
               for (int64_t block = 0; block < blocks; ++block) {
-                const Moments m = moments_at(moments, first / channels * blocks + block, first % channels);
+                const Moments m = moments_at(moments, image * blocks + block, channel);
                 for (int64_t c = 0; c < size; ++c)
                   sum += static_cast<double>(counts[block]) *
                          term(double{m.origin[c]} + m.mean[c], m.variance[c]);
@@ -100,7 +101,8 @@ class Statistics final : public Kernel {
             for (int64_t i = first; i < first + size; ++i) {
               // A parameter is for one channel, one group, or all.
               const auto own = [&](const Tensor& values) {
-                return values.data<float>()[i % channels * values.size() / channels];
+                const int64_t c = channel + i - first;
+                return values.data<float>()[values.size() == channels ? c : c * values.size() / channels];
               };
               const double scale = own(gain) / std::sqrt(variance + epsilon_);
               outputs[0]->data<float>()[i] = centre;

@@ -121,7 +121,8 @@ class ReshapeToImage final : public Kernel {
     }
     const Shape order = shape.size() < 3 ? Shape{} : channels_last(static_cast<int>(shape.size()));
     const auto strides = reshaped_strides(shape, strides_in_order(shape, order), input.shape());
-    if (!strides) {
+    // Planes that are repeated are quickest to copy whole.
+    if (!strides || (input.stride(-1) == 1 && std::ranges::count(input.strides(), 0) > 0)) {
       context.view(0, context.dense_input(0), shape, {dense_strides(shape)});
       return {};
     }

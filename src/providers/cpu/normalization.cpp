@@ -88,8 +88,8 @@ class Softmax final : public Kernel {
       };
     }
     const AxisRange axes = softmax_axes(context.node, input.rank());
-    if (const int64_t length = input.dim(axes.begin);
-        axes.end == axes.begin + 1 && length <= kLongestColumn) {
+    const int64_t length = element_count(input.shape(), axes.begin, axes.end);
+    if (axes.end == axes.begin + 1 && length <= kLongestColumn) {
       Shape order = axis_order(input);
       const auto place = std::find(order.begin(), order.end(), axes.begin);
       if (length <= kLongestShortLine && input.stride(axes.begin) < kFewestColumns)
@@ -98,9 +98,9 @@ class Softmax final : public Kernel {
         return bind_columns(context, axes.begin, order);
     }
     return [pass = RowPass(context, axes), is_plain = context.node.is("Softmax")] {
-      pass.run([=](auto from, auto to, int64_t, int64_t rows, int64_t length) {
-        is_plain ? kernels<RowKernels>().softmax(from, to, rows, length, false)
-                 : kernels<RowKernels>().log_softmax(from, to, rows, length);
+      pass.run([=](auto from, auto to, int64_t, int64_t rows, int64_t size) {
+        is_plain ? kernels<RowKernels>().softmax(from, to, rows, size, false)
+                 : kernels<RowKernels>().log_softmax(from, to, rows, size);
       });
     };
   }

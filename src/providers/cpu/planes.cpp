@@ -57,14 +57,16 @@ Work bind_planes(BindContext& context, const Shape& shape, Mix mix, std::vector<
   double terms = 1;
   for (const ResizeAxis& axis : std::span(axes).first(axes.size() - 1))
     terms *= static_cast<double>(axis.sources.size());
-  if (terms > kMostPlaneTerms || std::max(std::ssize(across.sources) * inner, width) > kMostPlaneTerms)
-    return {};
+  const int64_t entries = checked_mul(round_up(across.output * inner, kFront), across.taps);
+  if (terms > kMostPlaneTerms || std::max(entries, width) > kMostPlaneTerms) return {};
 
   BlendAxis down = BlendAxis::plain(1, 0);
   int64_t plane = width;
   for (size_t i = axes.size() - 1; i-- > 0; plane *= axes[i].input)
     down = merged(BlendAxis::of(axes[i], plane), down);
-  PlaneJob job = {mix, nullptr, nullptr, down.size(), plane, width, across.output * inner, across.taps};
+  PlaneJob job = {
+      mix,        nullptr, nullptr, down.size(), context.input(0).size(), plane, width, across.output * inner,
+      across.taps};
   const int64_t cost = ceil_div(std::ssize(down.terms), job.height) * width + job.taps * job.output_width;
   return [job, cost, down = std::move(down), picks = Picks(across, inner), &input = context.dense_input(0),
           &output = context.output(0, DType::Float32, shape)]() mutable {

@@ -93,7 +93,8 @@ struct Pooling {
 std::vector<ResizeAxis> tables_of(const Window& window, const Attributes& attributes) {
   std::vector<ResizeAxis> tables;
   for (const WindowAxis& axis : window) {
-    if (axis.kernel > kMostPlaneTerms / axis.output) return {};
+    // A kernel far wider than the input is mostly padding, which the reference kernel skips.
+    if (axis.kernel > std::min(4 * axis.input, kMostPlaneTerms / std::ssize(window) / axis.output)) return {};
     Window alone = window;
     for (size_t i = 0; i < window.size(); ++i) {
       if (i != tables.size()) alone[i] = {.dilation = window[i].dilation};

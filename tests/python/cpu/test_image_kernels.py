@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from harness import Net, floats, kernels_of, pick, sizes
+from support import assert_same, load
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -238,3 +239,20 @@ def test_groups_with_fewer_filters_than_channels(channels, filters):
     x, w = net.image(floats(net.rng, 2, 5 * channels, 6, 7)), floats(net.rng, 5 * filters, channels, 3, 3)
     y = net("Conv", x, w, floats(net.rng, 5 * filters), group=5)
     net.check(net.finish(y, [2, 5 * filters, 4, 5]))
+
+
+@pytest.mark.parametrize("layout", ["planar", "last"])
+def test_resize_follows_a_region_and_scales_that_change(layout):
+    net = Net(0)
+    x = net.image(floats(net.rng, 1, 4, 9, 9), layout)
+    region, scales = net.input(floats(net.rng, 4)), net.input(floats(net.rng, 2))
+    settings = {"mode": "linear", "axes": [2, 3]}
+    crop = {"coordinate_transformation_mode": "tf_crop_and_resize"}
+    outputs = [
+        net("Neg", net("Resize", x, region, None, np.array([5, 5]), **settings, **crop)),
+        net("Neg", net("Resize", x, None, scales, **settings)),
+    ]
+    session = load(net.model(*outputs))
+    for start in (0.0, 0.1, -0.5, 0.05):
+        net.feeds[region], net.feeds[scales] = np.float32([start, 0.2, 1, 0.9]), np.float32([2 + start, 2])
+        assert_same(session.run(None, net.feeds), net.expected(*outputs))

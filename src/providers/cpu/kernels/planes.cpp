@@ -29,16 +29,16 @@ TERCEL_INLINE void mix_line(const float* plane, const Term* terms, int64_t count
 
 /// No index reaches kEntries.
 template <Mix kMix, int kEntries, int kLines>
-TERCEL_INLINE void pick(const PlaneJob& job, const float* mixed, int64_t pitch, float* output) {
+TERCEL_INLINE void pick(const PlaneJob& job, const float* const* lines, float* output) {
   int64_t entry = 0;
   for_vectors(job.output_width, [&](int64_t x, auto some) __attribute__((always_inline)) {
     Floats totals[kLines];
     TERCEL_UNROLL for (Floats& total : totals) total = nothing<kMix>();
     for (const int64_t end = entry + (kMix == Mix::Copy ? 1 : job.taps); entry < end; ++entry) {
-      const auto* table = reinterpret_cast<const int32_t*>(mixed) + job.bases[entry];
       const Ints indices = load<Ints>(job.indices + entry * kLanes);
       TERCEL_UNROLL for (int r = 0; r < kLines; ++r) {
-        totals[r] = mixed_in<kMix>(totals[r], bits_as<Floats>(lookup<kEntries>(table + r * pitch, indices)),
+        const auto* table = reinterpret_cast<const int32_t*>(lines[r]) + job.bases[entry];
+        totals[r] = mixed_in<kMix>(totals[r], bits_as<Floats>(lookup<kEntries>(table, indices)),
                                    load(job.weights + entry * kLanes));
       }
     }
@@ -51,21 +51,27 @@ template <Mix kMix, int kEntries>
 void resample_as(const PlaneJob job, const float* input, float* output, int64_t begin, int64_t end,
                  Pitched<float> mixed) {
   constexpr int kLines = kEntries > kMostPermutedEntries ? 1 : 4;
-  input += begin / job.height * job.input_plane;
+  const float* plane = input + begin / job.height * job.input_plane;
   for (int64_t y = begin % job.height; begin < end; begin += kMixedLines) {
-    const int64_t lines = min(kMixedLines, end - begin);
-    for (int64_t r = 0; r < lines; ++r) {
-      mix_line<kMix>(input, job.down + job.starts[y], job.starts[y + 1] - job.starts[y], job.input_width,
-                     mixed.at(r));
+    const int64_t count = min(kMixedLines, end - begin);
+    const float* lines[kMixedLines];
+    for (int64_t r = 0; r < count; ++r) {
+      const Term* terms = job.down + job.starts[y];
+      if (kMix == Mix::Copy &&
+          plane - input + terms->offset + job.input_width + kMixedMargin <= job.input_size) {
+        lines[r] = plane + terms->offset;
+      } else {
+        mix_line<kMix>(plane, terms, job.starts[y + 1] - job.starts[y], job.input_width, mixed.at(r));
+        lines[r] = mixed.at(r);
+      }
       if (++y < job.height) continue;
       y = 0;
-      input += job.input_plane;
+      plane += job.input_plane;
     }
     int64_t r = 0;
-    for (; kLines > 1 && r + kLines <= lines; r += kLines)
-      pick<kMix, kEntries, kLines>(job, mixed.at(r), mixed.pitch, output + (begin + r) * job.output_width);
-    for (; r < lines; ++r)
-      pick<kMix, kEntries, 1>(job, mixed.at(r), mixed.pitch, output + (begin + r) * job.output_width);
+    for (; kLines > 1 && r + kLines <= count; r += kLines)
+      pick<kMix, kEntries, kLines>(job, lines + r, output + (begin + r) * job.output_width);
+    for (; r < count; ++r) pick<kMix, kEntries, 1>(job, lines + r, output + (begin + r) * job.output_width);
   }
 }
 
@@ -73,6 +79,7 @@ template <Mix kMix>
 auto within(int64_t reach) {
   static_assert(4 * kLanes <= kMixedMargin);
   if constexpr (4 * kLanes <= kMostPermutedEntries) {
+    if (reach < kLanes) return resample_as<kMix, kLanes>;
     if (reach < 4 * kLanes)
       return reach < 2 * kLanes ? resample_as<kMix, 2 * kLanes> : resample_as<kMix, 4 * kLanes>;
   }

@@ -7,7 +7,7 @@
 namespace tercel::cpu {
 
 enum class Mix : uint8_t {
-  /// There is one term, whose weight is 1.
+  /// There is one term, whose weight is 1, and no padding.
   Copy,
   Sum,
   /// Passes over NaN, and ignores the weights.
@@ -19,7 +19,7 @@ struct PlaneJob {
   /// Output line y of a plane mixes down[starts[y]] up to down[starts[y + 1]].
   const Term* down;
   const int64_t* starts;
-  int64_t height, input_plane, input_width, output_width;
+  int64_t height, input_size, input_plane, input_width, output_width;
   /// For each vector of outputs and each tap: a base, and a vector each of indices from it and of weights.
   int64_t taps;
   const int32_t *bases, *indices;

@@ -36,6 +36,8 @@ TERCEL_INLINE Ints lookup(const Entry* table, Ints index) {
   } else {
     index &= kEntries < kPermutedEntries ? kEntries - 1 : -1;
 #if defined(__AVX512F__)
+    if (kEntries == kLanes)
+      return bits_as<Ints>(_mm512_permutexvar_epi32(native(index), load<Native>(table)));
     return bits_as<Ints>(
         _mm512_permutex2var_epi32(load<Native>(table), native(index), load<Native>(table + kLanes)));
 #elif defined(__AVX2__)
