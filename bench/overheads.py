@@ -19,6 +19,7 @@ from bench import catalog, engines, export, measure, options, report, store, tim
 from bench.store import Feed
 
 COLD_STARTS = 3
+SHRINK = 64  # Binding costs the same at any size, so it shows more on smaller inputs.
 CALLS_PER_SAMPLE = 100  # One call of a tiny model is too short for the clock.
 
 Figures = Mapping[str, Mapping[str, float]]
@@ -76,36 +77,39 @@ def tiny(_: Sequence[str], engine_names: Sequence[str], threads: int) -> Iterato
     yield comparison("One tiny node, µs a call", figures, 1e6 / CALLS_PER_SAMPLE, mean=False)
 
 
-def smaller_inputs(name: str) -> list[Feed]:
-    """Cuts of the model's usual input, each of another shape, in a shuffled order."""
+def varied_inputs(name: str, shrink: int) -> list[Feed]:
+    """The model's usual input cut or repeated to other shapes, in a shuffled order."""
     feed = store.load_inputs(name)
+    side = next(iter(feed.values())).shape[-1]
     cuts: list[tuple[Any, ...]]
     if name == "minilm":
-        cuts = [(..., slice(length)) for length in range(88, 128)]
+        cuts = [(..., np.arange(length - shrink) % side) for length in range(side - 20, side + 20)]
     else:
-        side = feed["images"].shape[-1]
-        sides = range(side - 128, side, 32)
-        cuts = [(..., slice(height), slice(width)) for height in sides for width in sides]
+        sides = [np.arange(length - shrink) % side for length in range(side - 64, side + 64, 32)]
+        cuts = [(..., rows[:, None], columns) for rows in sides for columns in sides]
     order = np.random.default_rng(0).permutation(len(cuts))
-    return [{key: array[cuts[i]].copy() for key, array in feed.items()} for i in order]
+    return [{key: np.ascontiguousarray(array[cuts[i]]) for key, array in feed.items()} for i in order]
 
 
-def new_shape_cost(engine: str, name: str, threads: int) -> float:
+def new_shape_cost(engine: str, name: str, shrink: int, threads: int) -> float:
     """The first run of a shape over the run that repeats it. Neither finds its input in the cache."""
     run = engines.ENGINES[engine].load(store.model_path(name), threads)
-    pairs = list(zip(smaller_inputs(name), smaller_inputs(name), strict=True))
+    pairs = list(zip(varied_inputs(name, shrink), varied_inputs(name, shrink), strict=True))
     timing.wait_until_quiet()
-    run(store.load_inputs(name))
+    run(max((feed for feed, _ in pairs), key=lambda feed: sum(array.size for array in feed.values())))
     times = [[timing.seconds_of(partial(run, feed)) for feed in pair] for pair in pairs]
     return statistics.median(first / second for first, second in times)
 
 
 def shapes(_: Sequence[str], engine_names: Sequence[str], threads: int) -> Iterator[str]:
-    lines = [
-        [name, *(f"{new_shape_cost(e, name, threads) - 1:+.1%}" for e in engine_names)]
-        for name in export.ensure(["yolo26n", "mobilenetv3_large", "minilm"])
-    ]
-    table = report.table(["model", *map(report.label, engine_names)], lines)
+    # The files of the other two float models fix the size of their picture.
+    names = export.ensure(["yolo26n", "mobileone_s0", "mobilenetv3_large", "resnet50", "minilm"])
+    columns = [(e, shrink) for shrink in (0, SHRINK) for e in engine_names]
+    costs = {name: [new_shape_cost(e, name, shrink, threads) for e, shrink in columns] for name in names}
+    costs["**geometric mean**"] = list(map(statistics.geometric_mean, zip(*costs.values(), strict=True)))
+    lines = [[name, *(f"{cost - 1:+.1%}" for cost in row)] for name, row in costs.items()]
+    labels = [report.label(e) + (f", sides {shrink} shorter" if shrink else "") for e, shrink in columns]
+    table = report.table(["model", *labels], lines)
     yield f"### A new input shape on every call, against a fixed shape\n\n{table}"
 
 
