@@ -56,7 +56,7 @@ void pass(const Signals& from, Signals& to, const std::vector<Complex>& roots, i
   const auto butterfly = [=](int64_t q, int64_t i, auto count) {
     Two x[kRadix > 0 ? kRadix : kLargestRadix];
     for (int64_t j = 0; j < radix; ++j) {
-      x[j] = {};
+      x[j] = Two{};
       std::memcpy(&x[j].real, real + (q + j * rest) * run + i, count * sizeof(double));
       std::memcpy(&x[j].imaginary, imaginary + (q + j * rest) * run + i, count * sizeof(double));
     }

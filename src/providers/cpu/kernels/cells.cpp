@@ -27,7 +27,7 @@ struct Units {
     return activate(step.options->functions[function],
                     function == 2 ? x : clamp(x, -step.options->clip, step.options->clip));
   }
-  TERCEL_INLINE Floats gated(int gate, Floats values, Floats cell = {}) const {
+  TERCEL_INLINE Floats gated(int gate, Floats values, Floats cell = Floats{}) const {
     if (kUsual) return times_sigmoid(values, sum(gate));
     const float* peepholes = step.options->peepholes;
     return values * squashed(0, peepholes ? fma(read(peepholes, gate), cell, sum(gate)) : sum(gate));

@@ -78,8 +78,8 @@ void planar(const SampleJob& job) {
       Floats sum = {};
       for (int t = 0; t < taps.count; ++t) {
         // From memory, and one by one: that beats both extracting lanes and the gather instructions.
-        volatile uint32_t offsets[kLanes];
-        store(const_cast<uint32_t*>(offsets), max(taps.offsets[t], Ints{}));
+        const Ints inside = max(taps.offsets[t], Ints{});
+        const auto* offsets = reinterpret_cast<const volatile uint32_t*>(&inside);
         Floats values;
         TERCEL_UNROLL for (int i = 0; i < kLanes; ++i) values[i] = image[offsets[i]];
         sum = taps.offsets[t] < 0 ? sum : fma(values, taps.weights[t], sum);
