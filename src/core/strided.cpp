@@ -179,12 +179,26 @@ void copy_as(const StridedLoop& loop, const void* from_bytes, void* to_bytes) {
   if (row_axis >= 0 && length <= kShortRow) {
     const int64_t height = loop.shape()[row_axis];
     return parallel_for(loop.size() / length, kCopyGrain / length, [&](int64_t begin, int64_t end) {
+      // The position is counted on, as dividing for each plane would cost as much as copying a small one.
+      int64_t index[kMaxRank], to_row = 0, from_row = 0;
+      const auto move = [&](int axis, int64_t distance) {
+        index[axis] += distance;
+        to_row += distance * loop.stride(0, axis);
+        from_row += distance * loop.stride(1, axis);
+      };
+      int64_t rest = begin;
+      for (int axis = row_axis; axis >= 0; rest /= loop.shape()[axis--]) {
+        index[axis] = 0;
+        move(axis, rest % loop.shape()[axis]);
+      }
       for (int64_t rows = 0; begin < end; begin += rows) {
-        const auto [to_plane, from_plane] = plane_offsets(loop, row_axis, begin / height);
-        const int64_t row = begin % height;
-        rows = std::min({height - row, end - begin, kRowsAtOnce});
-        copy_rows(loop, from + from_plane + row * loop.stride(1, row_axis),
-                  to + to_plane + row * loop.stride(0, row_axis), rows);
+        rows = std::min({height - index[row_axis], end - begin, kRowsAtOnce});
+        copy_rows(loop, from + from_row, to + to_row, rows);
+        move(row_axis, rows);
+        for (int axis = row_axis; axis > 0 && index[axis] == loop.shape()[axis]; --axis) {
+          move(axis, -index[axis]);
+          move(axis - 1, 1);
+        }
       }
     });
   }

@@ -28,16 +28,16 @@ KeyIndex::KeyIndex(const Tensor& keys) : dtype_(keys.dtype()), positions_(keys.s
   int64_t position = 0;
   if (dtype_ == DType::String) {
     texts_.assign(keys.data<std::string>(), keys.data<std::string>() + keys.size());
-    for (const std::string& text : texts_) positions_[code_of(text)] = position++;
+    for (const std::string& text : texts_) positions_[look_up(text).first] = position++;
   } else {
     for (const int64_t code : codes_of(keys, dtype_)) positions_[code] = position++;
   }
 }
 
-int64_t KeyIndex::code_of(const std::string& text) const {
+std::pair<int64_t, int64_t> KeyIndex::look_up(const std::string& text) const {
   for (auto code = static_cast<int64_t>(std::hash<std::string>()(text));; ++code) {
     if (const int64_t position = positions_.find(code); position == kAbsent || texts_[position] == text)
-      return code;
+      return {code, position};
   }
 }
 
@@ -49,7 +49,7 @@ std::vector<int64_t> KeyIndex::find(const Tensor& wanted) const {
   const std::string* texts = dtype_ == DType::String ? wanted.data<std::string>() : nullptr;
   parallel_for(wanted.size(), texts ? 1024 : 16384, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i)
-      positions[i] = positions_.find(texts ? code_of(texts[i]) : positions[i]);
+      positions[i] = texts ? look_up(texts[i]).second : positions_.find(positions[i]);
   });
   if (is_float(wanted.dtype()) && !is_float(dtype_)) {
     // A float that no integer is near would otherwise find whichever one it is converted to.

@@ -49,8 +49,9 @@ class KeyIndex {
   std::vector<int64_t> find(const Tensor& wanted) const;
 
  private:
-  /// The key of a text in `positions_`: its hash, or the next number that no other text has.
-  int64_t code_of(const std::string& text) const;
+  /// The key of a text in `positions_`: its hash, or the next number that no other text has. Then its
+  /// position.
+  std::pair<int64_t, int64_t> look_up(const std::string& text) const;
 
   DType dtype_;
   std::vector<std::string> texts_;

@@ -242,7 +242,7 @@ std::string from_text(nb::handle text) {
   const nb::object bytes =
       PyBytes_Check(text.ptr())
           ? nb::borrow(text)
-          : checked(PyUnicode_AsEncodedString(nb::str(text).ptr(), "utf-8", "surrogateescape"));
+          : checked(PyUnicode_AsEncodedString(nb::str(text).ptr(), nullptr /* UTF-8 */, "surrogateescape"));
   return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
 }
 

@@ -125,7 +125,6 @@ class Pool final : public Kernel {
     const Attributes& attributes = is_global ? none : context.node.attributes;
     if (given.rank() < 3 || given.size() == 0 || element_count(shape) == 0)
       return bind_reference(context, types, reference_);
-    if (is_global && averages_) return bind_spatial_mean(context, context.output(0, DType::Float32, shape));
     const Window window = pool_window(attributes, given.shape());
     const bool lies_last = given.stride(1) == 1 && given.dim(1) > 1;
     const bool suits = given.rank() <= 4 && (lies_last || (!is_global && given.dim(1) >= kFewestChannels));
@@ -171,7 +170,7 @@ class SpatialMean final : public Kernel {
 
   Work bind(BindContext& context) const override {
     const Tensor& input = context.input(0);
-    if (input.dtype() == DType::Float32 && (input.rank() < 3 || input.size() == 0 || input.stride(1) != 1))
+    if (input.dtype() == DType::Float32 && (input.rank() < 3 || input.size() == 0))
       return bind_reference(context, context.infer(), reference_);
     Shape shape = {input.dim(0), input.dim(1)};
     if (keeps_axes_) shape.resize(input.rank(), 1);
