@@ -6,6 +6,7 @@
 
 #include "core/cast_number.h"
 #include "core/parallel.h"
+#include "core/wide_loops.h"
 
 namespace tercel {
 namespace {
@@ -204,6 +205,9 @@ void read_rounded_to_odd(const Stream& stream, DType dtype) {
 
 /// Converts in one pass, if either side is a pivot that holds the other.
 bool convert_directly(const Stream& stream, DType from, DType to, ConvertOptions options) {
+  if (const WideLoops* wide = wide_loops;
+      wide && wide->convert(stream.from, from, stream.to, to, stream.count))
+    return true;
   if (to == DType::Float32) {
     read<float>(stream, from);
   } else if (from == DType::Float32) {

@@ -1,12 +1,11 @@
 #include "core/strided.h"
 
-#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
 #include "core/copy_run.h"
 #include "core/parallel.h"
-#include "core/transposer.h"
+#include "core/wide_loops.h"
 
 namespace tercel {
 namespace {
@@ -14,8 +13,6 @@ namespace {
 constexpr int64_t kCopyGrain = 16384;
 /// Rows no longer than this are copied a column at a time.
 constexpr int64_t kFewColumns = 4;
-
-std::atomic<Transposer> wide_transposer = nullptr;
 
 /// Moves N bytes as one element, at any alignment.
 template <size_t N>
@@ -43,18 +40,6 @@ void copy_stepped(const T* __restrict from, int64_t from_step, T* __restrict to,
   }
 }
 
-/// The offsets of the destination and the source at a position among all axes but the last and `skipped`.
-std::pair<int64_t, int64_t> plane_offsets(const StridedLoop& loop, int skipped, int64_t plane) {
-  std::pair<int64_t, int64_t> offsets;
-  for (int axis = loop.rank() - 2; plane > 0; --axis) {
-    if (axis == skipped) continue;
-    offsets.first += plane % loop.shape()[axis] * loop.stride(0, axis);
-    offsets.second += plane % loop.shape()[axis] * loop.stride(1, axis);
-    plane /= loop.shape()[axis];
-  }
-  return offsets;
-}
-
 /// Transposes in registers a square block of elements, 16 bytes to a side.
 template <class Element, int... kLane>
 void transpose_block(const void* from, int64_t from_stride, void* to, int64_t to_stride,
@@ -80,9 +65,9 @@ void transpose_block(const void* from, int64_t from_stride, void* to, int64_t to
 template <class T>
 void transpose_tile(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
                     int64_t columns) {
-  if (const Transposer wide = wide_transposer.load(std::memory_order_relaxed);
-      wide && sizeof(T) == 4 && (rows > kFewColumns || rows == from_stride))
-    return wide(from, from_stride, to, to_stride, rows, columns);
+  if (const WideLoops* wide = wide_loops;
+      sizeof(T) == 4 && wide && wide->transpose && (rows > kFewColumns || rows == from_stride))
+    return wide->transpose(from, from_stride, to, to_stride, rows, columns);
   int64_t i = 0;
   if constexpr (sizeof(T) <= 8) {
     using Narrow = std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>;
@@ -123,9 +108,14 @@ void copy_transposed(const StridedLoop& loop, int across, const T* from, T* to) 
       const int64_t within = tile % (row_tiles * column_tiles);
       const int64_t i = (rows > columns ? within / column_tiles : within % row_tiles) * tile_rows;
       const int64_t j = (rows > columns ? within % column_tiles : within / row_tiles) * tile_columns;
-      const auto [to_plane, from_plane] = plane_offsets(loop, across, tile / (row_tiles * column_tiles));
-      const T* source = from + from_plane + j * loop.step(1) + i;
-      T* target = to + to_plane + i * loop.stride(0, across) + j;
+      const T* source = from + j * loop.step(1) + i;
+      T* target = to + i * loop.stride(0, across) + j;
+      for (int64_t axis = last - 1, plane = tile / (row_tiles * column_tiles); plane > 0; --axis) {
+        if (axis == across) continue;
+        target += plane % loop.shape()[axis] * loop.stride(0, axis);
+        source += plane % loop.shape()[axis] * loop.stride(1, axis);
+        plane /= loop.shape()[axis];
+      }
       transpose_tile(source, loop.step(1), target, loop.stride(0, across), std::min(tile_rows, rows - i),
                      std::min(tile_columns, columns - j));
     }
@@ -140,14 +130,14 @@ void interleave(const T* __restrict from, int64_t gap, T* __restrict to, int64_t
   }
 }
 
-/// Copies `rows` rows along the loop's last two axes.
+/// Copies `rows` rows that follow each other along `axis`.
 template <class T>
-void copy_rows(const StridedLoop& loop, const T* from, T* to, int64_t rows) {
+void copy_rows(const StridedLoop& loop, int axis, const T* from, T* to, int64_t rows) {
   const int64_t length = loop.shape().back();
   const int64_t to_step = loop.step(0);
   const int64_t from_step = loop.step(1);
-  const int64_t to_pitch = loop.stride(0, loop.rank() - 2);
-  const int64_t from_pitch = loop.stride(1, loop.rank() - 2);
+  const int64_t to_pitch = loop.stride(0, axis);
+  const int64_t from_pitch = loop.stride(1, axis);
   if (to_step == 1 && from_step == 1) {
     for (int64_t row = 0; row < rows; ++row) copy_run(from + row * from_pitch, length, to + row * to_pitch);
   } else if (length > kFewColumns) {
@@ -163,10 +153,48 @@ void copy_rows(const StridedLoop& loop, const T* from, T* to, int64_t rows) {
   }
 }
 
+/// Short rows are copied many at a time. If there are few to a plane, those of successive planes are.
+template <class T>
+void copy_short_rows(const StridedLoop& loop, const T* from, T* to) {
+  constexpr int64_t kElementsAtOnce = 2048;
+  const int64_t length = loop.shape().back();
+  const int inner = loop.rank() - 2;
+  const int row_axis =
+      inner - (inner > 0 && loop.shape()[inner] <= kFewColumns && loop.shape()[inner - 1] > kFewColumns);
+  const int64_t turns = row_axis < inner ? loop.shape()[inner] : 1;
+  parallel_for(loop.size() / (turns * length), kCopyGrain / (turns * length),
+               [&](int64_t begin, int64_t end) {
+                 // The position is counted on, as dividing for each plane would cost as much as copying a
+                 // small one.
+                 int64_t index[kMaxRank], to_row = 0, from_row = 0;
+                 const auto move = [&](int axis, int64_t distance) {
+                   index[axis] += distance;
+                   to_row += distance * loop.stride(0, axis);
+                   from_row += distance * loop.stride(1, axis);
+                 };
+                 int64_t rest = begin;
+                 for (int axis = row_axis; axis >= 0; rest /= loop.shape()[axis--]) {
+                   index[axis] = 0;
+                   move(axis, rest % loop.shape()[axis]);
+                 }
+                 for (int64_t rows = 0, most = kElementsAtOnce / length; begin < end; begin += rows) {
+                   rows = std::min({loop.shape()[row_axis] - index[row_axis], end - begin, most});
+                   for (int64_t turn = 0; turn < turns; ++turn) {
+                     copy_rows(loop, row_axis, from + from_row + turn * loop.stride(1, inner),
+                               to + to_row + turn * loop.stride(0, inner), rows);
+                   }
+                   move(row_axis, rows);
+                   for (int axis = row_axis; axis > 0 && index[axis] == loop.shape()[axis]; --axis) {
+                     move(axis, -index[axis]);
+                     move(axis - 1, 1);
+                   }
+                 }
+               });
+}
+
 template <class T>
 void copy_as(const StridedLoop& loop, const void* from_bytes, void* to_bytes) {
   constexpr int64_t kShortRow = 256;
-  constexpr int64_t kRowsAtOnce = 512;
   const T* from = static_cast<const T*>(from_bytes);
   T* to = static_cast<T*>(to_bytes);
   const int64_t length = loop.shape().back();
@@ -176,32 +204,7 @@ void copy_as(const StridedLoop& loop, const void* from_bytes, void* to_bytes) {
       if (loop.stride(1, axis) == 1) return copy_transposed(loop, axis, from, to);
     }
   }
-  if (row_axis >= 0 && length <= kShortRow) {
-    const int64_t height = loop.shape()[row_axis];
-    return parallel_for(loop.size() / length, kCopyGrain / length, [&](int64_t begin, int64_t end) {
-      // The position is counted on, as dividing for each plane would cost as much as copying a small one.
-      int64_t index[kMaxRank], to_row = 0, from_row = 0;
-      const auto move = [&](int axis, int64_t distance) {
-        index[axis] += distance;
-        to_row += distance * loop.stride(0, axis);
-        from_row += distance * loop.stride(1, axis);
-      };
-      int64_t rest = begin;
-      for (int axis = row_axis; axis >= 0; rest /= loop.shape()[axis--]) {
-        index[axis] = 0;
-        move(axis, rest % loop.shape()[axis]);
-      }
-      for (int64_t rows = 0; begin < end; begin += rows) {
-        rows = std::min({height - index[row_axis], end - begin, kRowsAtOnce});
-        copy_rows(loop, from + from_row, to + to_row, rows);
-        move(row_axis, rows);
-        for (int axis = row_axis; axis > 0 && index[axis] == loop.shape()[axis]; --axis) {
-          move(axis, -index[axis]);
-          move(axis - 1, 1);
-        }
-      }
-    });
-  }
+  if (row_axis >= 0 && length <= kShortRow) return copy_short_rows(loop, from, to);
   loop.for_rows([=, to_step = loop.step(0), from_step = loop.step(1)](const int64_t* offsets, int64_t count) {
     if (to_step == 1 && from_step == 1) return copy_run(from + offsets[1], count, to + offsets[0]);
     copy_stepped(from + offsets[1], from_step, to + offsets[0], to_step, count);
@@ -209,8 +212,6 @@ void copy_as(const StridedLoop& loop, const void* from_bytes, void* to_bytes) {
 }
 
 }  // namespace
-
-void use_transposer(Transposer transposer) { wide_transposer = transposer; }
 
 StridedLoop::StridedLoop(const Shape& shape, std::span<const Shape> operand_strides)
     : operands_(static_cast<int>(operand_strides.size())), size_(element_count(shape)) {

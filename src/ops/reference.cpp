@@ -11,7 +11,7 @@ DType widened(DType dtype, Widen widen) {
     return widen == Widen::ToDouble || dtype == DType::Float64 ? DType::Float64 : DType::Float32;
   if (widen != Widen::Numbers || !is_integer(dtype)) return dtype;
   if (dtype == DType::UInt32) return DType::Int64;
-  return bits_of(dtype) < 32 ? DType::Int32 : dtype;
+  return bits_of(dtype) < 32 && bits_of(dtype) != 8 ? DType::Int32 : dtype;
 }
 
 bool needs_widening(const Value& value, Widen widen) {

@@ -103,8 +103,16 @@ constexpr auto kDiv = []<class T>(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
     if (check_divisor(b)) return static_cast<T>(-wrapping(a));
   }
-  return a / b;
+  return static_cast<T>(a / b);
 };
+
+void run_div(RunContext& context) {
+  const Tensor& divisor = context.input(1);
+  if (divisor.dtype() != DType::Int32 || divisor.size() != 1 || check_divisor(*divisor.data<int32_t>()))
+    return run_arithmetic<decltype(kDiv)>(context);
+  // Exact, and unlike a division of integers it has a vector instruction.
+  fold<int32_t>(context, [](double a, double b) { return a / b; });
+}
 
 constexpr auto kTruncatedMod = []<class T>(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
@@ -144,8 +152,14 @@ void run_pow(RunContext& context) {
   const Tensor& base = context.input(0);
   const Tensor& exponent = context.input(1);
   const Tensor& output = context.output();
+  const bool is_exact = is_float(base.dtype()) || is_integer(exponent.dtype());
+  if (is_exact && bits_of(base.dtype()) >= 32 && base.dtype() != DType::UInt32 && exponent.size() == 1 &&
+      to_scalar<double>(exponent) == 2) {
+    return dispatch_number(
+        base.dtype(), [&]<class T>(T) { map_elements<T, T>(output, [](T x) { return kMul(x, x); }, base); });
+  }
   if (base.dtype() == DType::Float32 && exponent.dtype() == DType::Float32) {
-    const auto power = [](float a, float b) { return b == 2 ? a * a : std::pow(a, b); };
+    const auto power = [](float a, float b) { return std::pow(a, b); };
     return map_elements<float, float, float>(output, power, base, exponent);
   }
   const DType wide = is_integer(base.dtype()) && is_integer(exponent.dtype()) ? DType::Int64 : DType::Float64;
@@ -304,7 +318,7 @@ std::span<const OpDef> binary_operators() {
       binary("Add", 1, infer_tracked<std::plus<>>, run_arithmetic<decltype(kAdd)>),
       binary("Sub", 1, infer_tracked<std::minus<>>, run_arithmetic<decltype(kSub)>),
       binary("Mul", 1, infer_tracked<std::multiplies<>>, run_arithmetic<decltype(kMul)>),
-      binary("Div", 1, infer_tracked<decltype(kDivDims)>, run_arithmetic<decltype(kDiv)>),
+      binary("Div", 1, infer_tracked<decltype(kDivDims)>, run_div),
       binary("Mod", 10, infer_tracked<decltype(kModDims)>, run_mod),
       binary("Pow", 1, infer_broadcast, run_pow, Widen::Floats),
       binary("PRelu", 1, infer_prelu, run_arithmetic<decltype(kPRelu)>, Widen::Numbers, expand_prelu),

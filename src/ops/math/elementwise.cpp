@@ -11,12 +11,14 @@ namespace {
 constexpr int kMostInputs = 3;
 constexpr int64_t kGrain = 16384;
 constexpr int64_t kRepeats = 1024;
+constexpr int64_t kShortRow = 24;
 
 struct Operand {
   char* data;
   int64_t element_size;
   /// 0 or 1.
   int64_t step;
+  DType dtype;
 };
 
 /// An input that stands still along the row is spread over a buffer, so that each kernel needs only one loop.
@@ -46,6 +48,40 @@ void map_row(std::span<const Operand> operands, const int64_t* offsets, int64_t 
   }
 }
 
+/// Lays short rows end to end in a buffer, where a broadcast input does not have them so.
+void map_short_rows(std::span<const Operand> operands, const StridedLoop& loop, MapRow row) {
+  const int64_t length = loop.shape().back();
+  Shape strides[kMostInputs + 1];
+  for (int axis = 0; axis + 1 < loop.rank(); ++axis) {
+    for (size_t i = 0; i < operands.size(); ++i) strides[i].push_back(loop.stride(static_cast<int>(i), axis));
+  }
+  const StridedLoop rows({loop.shape().begin(), loop.shape().end() - 1}, std::span(strides, operands.size()));
+  const auto visit = [&](const int64_t* offsets, int64_t count) {
+    uint64_t buffers[kMostInputs][kRepeats];
+    for (int64_t first = 0; first < count; first += kRepeats / length) {
+      const int64_t height = std::min(kRepeats / length, count - first);
+      void* at[kMostInputs + 1] = {};
+      for (int i = 0; i < std::ssize(operands); ++i) {
+        const int64_t pitch = rows.step(i);
+        at[i] = operands[i].data + (offsets[i] + first * pitch) * operands[i].element_size;
+        if (operands[i].step == 1 && pitch == length) continue;
+        const void* source = std::exchange(at[i], buffers[i - 1]);
+        if (pitch == 0 && first > 0) continue;
+        dispatch_bits(operands[i].dtype, [&]<class T>(T) {
+          for (int64_t column = 0; column < length; ++column) {
+            const T* from = static_cast<const T*>(source) + column * operands[i].step;
+            T* to = static_cast<T*>(at[i]) + column;
+            for (int64_t r = 0; r < height; ++r) to[r * length] = from[r * pitch];
+          }
+        });
+      }
+      row(at + 1, at[0], height * length);
+    }
+  };
+  parallel_for(rows.size(), kGrain / length,
+               [&](int64_t begin, int64_t end) { rows.for_rows(begin, end, visit); });
+}
+
 bool fits(const Dim& element, DType dtype) {
   return dtype != DType::Int32 || !element.is_known() ||
          element.value() == static_cast<int32_t>(element.value());
@@ -60,7 +96,7 @@ void map_rows(const Tensor& output, std::initializer_list<const Tensor*> inputs,
   for (size_t i = 0; i < operands.size(); ++i) {
     const Tensor& tensor = i == 0 ? output : *inputs.begin()[i - 1];
     operands[i] = {static_cast<char*>(tensor.raw()), static_cast<int64_t>(size_of(tensor.dtype())),
-                   tensor.size() == output.size()};
+                   tensor.size() == output.size(), tensor.dtype()};
     is_flat &= operands[i].step == 1 || tensor.size() == 1;
   }
   if (is_flat) {
@@ -75,6 +111,10 @@ void map_rows(const Tensor& output, std::initializer_list<const Tensor*> inputs,
     strides[i + 1] = broadcast_strides(*inputs.begin()[i], output.shape());
   const StridedLoop loop(output.shape(), std::span(strides, operands.size()));
   for (size_t i = 0; i < operands.size(); ++i) operands[i].step = loop.step(static_cast<int>(i));
+  const auto fits_buffer = [](const Operand& operand) { return operand.element_size <= 8; };
+  if (loop.rank() > 1 && loop.size() > 0 && loop.shape().back() <= kShortRow &&
+      std::ranges::all_of(operands, fits_buffer))
+    return map_short_rows(operands, loop, row);
   loop.for_rows([&](const int64_t* offsets, int64_t count) { map_row(operands, offsets, count, row); });
 }
 

@@ -30,7 +30,7 @@ void map_elements(const Tensor& output, const Function& function, const Tensors&
 /// Dispatches on the types that Widen::Numbers leaves.
 template <class Function>
 void dispatch_number(DType dtype, const Function& function) {
-  dispatch<float, int64_t, int32_t, double, uint64_t>(dtype, function);
+  dispatch<float, int64_t, int32_t, double, uint8_t, int8_t, uint64_t>(dtype, function);
 }
 
 /// Calls `function(T{})` with the unsigned integer as large as `dtype`, which has at most 8 bytes.

@@ -1,6 +1,5 @@
 // Operators that put elements in order: ArgMax, ArgMin, TopK and Unique. NaN counts as the largest number.
 #include <bit>
-#include <numeric>
 #include <unordered_set>
 
 #include "core/parallel.h"
@@ -21,16 +20,21 @@ void infer_arg_extreme(InferContext& context) {
   context.set_shape(0, std::move(shape));
 }
 
-/// Finds the extreme of each column and then its place, since each of those loops alone vectorizes. As in
-/// NumPy, a NaN is chosen over any number, by ArgMin too.
+/// Of many columns, finds the extremes and then their places, since each of those loops alone vectorizes. As
+/// in NumPy, a NaN is chosen over any number, by ArgMin too.
 template <class Extreme, class T>
 void find_extremes(const T* x, Slab slab, int64_t width, bool from_end, int64_t* results) {
   const auto is_chosen = [](T value, T best) { return value == best || is_nan(value); };
   if (slab.inner == 1) {
-    const T best = std::accumulate(x, x + slab.length, *x, Extreme{});
-    int64_t i = from_end ? slab.length - 1 : 0;
-    while (!is_chosen(x[i], best)) i += from_end ? -1 : 1;
-    *results = i;
+    const int64_t step = from_end ? -1 : 1;
+    int64_t place = from_end ? slab.length - 1 : 0;
+    T best = x[place];
+    for (int64_t i = place, left = slab.length; left > 0 && !is_nan(best); --left, i += step) {
+      if (std::is_same_v<Extreme, decltype(kMax)> ? x[i] <= best : x[i] >= best) [[likely]]
+        continue;
+      best = x[place = i];
+    }
+    *results = place;
     return;
   }
   T best[kStripWidth];

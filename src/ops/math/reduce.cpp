@@ -189,7 +189,8 @@ void reduce_numbers(Kind kind, const Reduction& reduction, const Tensor& output,
 
 DType computing_type(DType dtype, bool is_real) {
   TERCEL_CHECK(is_float(dtype) || is_integer(dtype), "{} elements are not allowed here", dtype);
-  return is_float(dtype) ? dtype : is_real ? DType::Float64 : DType::Int64;
+  if (is_float(dtype) || (dtype == DType::Int32 && !is_real)) return dtype;
+  return is_real ? DType::Float64 : DType::Int64;
 }
 
 template <Kind kKind>
@@ -198,7 +199,7 @@ void run_reduce(RunContext& context) {
   const DType wide =
       computing_type(dtype, kKind == Kind::L2 || kKind == Kind::LogSum || kKind == Kind::LogSumExp);
   compute_as(wide, context.output(), [&](const Tensor& result) {
-    dispatch<float, int64_t, double>(wide, [&]<class T>(T) {
+    dispatch<float, int64_t, int32_t, double>(wide, [&]<class T>(T) {
       reduce_numbers<T>(kKind, lay_out(context, wide), result, is_signed(dtype));
     });
   });
@@ -241,7 +242,7 @@ void accumulate(const RunContext& context, const Tensor& output, TotalOf<T> iden
 template <class Combine, int kIdentity>
 void run_cumulative(RunContext& context) {
   compute_as(computing_type(context.output().dtype(), false), context.output(), [&](const Tensor& result) {
-    dispatch<float, int64_t, double>(
+    dispatch<float, int64_t, int32_t, double>(
         result.dtype(), [&]<class T>(T) { accumulate<T>(context, result, kIdentity, Combine{}); });
   });
 }

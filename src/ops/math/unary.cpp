@@ -41,6 +41,14 @@ T clamp_to_unit(T x) {
   return kMin(kMax(x, T{0}), T{1});
 }
 
+/// As std::rint, std::floor and std::ceil, which the baseline instruction set makes calls of.
+constexpr auto kRound = []<class T>(T x) {
+  constexpr T kAllWhole = 1 / std::numeric_limits<T>::epsilon();
+  return std::abs(x) < kAllWhole ? std::copysign(std::abs(x) + kAllWhole - kAllWhole, x) : x;
+};
+constexpr auto kFloor = [](auto x) { return kRound(x) > x ? kRound(x) - 1 : kRound(x); };
+constexpr auto kCeil = [](auto x) { return -kFloor(-x); };
+
 /// Both forms avoid 1 + erf and 1 + tanh, which cancel for negative x.
 constexpr auto kGelu = []<class T>(T x, Coefficients k) {
   if (k.alpha == 0) return x * (std::erfc(-x / std::numbers::sqrt2_v<T>) / 2);
@@ -211,17 +219,17 @@ std::span<const OpDef> unary_operators() {
       real("Asinh", 9, [](auto x) { return std::asinh(x); }),
       real("Atan", 7, [](auto x) { return std::atan(x); }),
       real("Atanh", 9, [](auto x) { return std::atanh(x); }),
-      real("Ceil", 1, [](auto x) { return std::ceil(x); }),
+      real("Ceil", 1, kCeil),
       real("Cos", 7, [](auto x) { return std::cos(x); }),
       real("Cosh", 9, [](auto x) { return std::cosh(x); }),
       real("Erf", 9, [](auto x) { return std::erf(x); }),
       real("Exp", 1, [](auto x) { return std::exp(x); }),
       real("Expm1", 29, [](auto x) { return std::expm1(x); }),
-      real("Floor", 1, [](auto x) { return std::floor(x); }),
+      real("Floor", 1, kFloor),
       real("Log", 1, [](auto x) { return std::log(x); }),
       real("Log1p", 29, [](auto x) { return std::log1p(x); }),
       real("Reciprocal", 1, [](auto x) { return 1 / x; }),
-      real("Round", 11, [](auto x) { return std::rint(x); }),
+      real("Round", 11, kRound),
       real("Sin", 7, [](auto x) { return std::sin(x); }),
       real("Sinh", 9, [](auto x) { return std::sinh(x); }),
       real("Sqrt", 1, [](auto x) { return std::sqrt(x); }),

@@ -5,6 +5,7 @@
 #include "core/parallel.h"
 #include "core/strided.h"
 #include "ops/builder.h"
+#include "ops/math/elementwise.h"
 #include "ops/shape/shape.h"
 
 namespace tercel {
@@ -103,7 +104,7 @@ void fill_range(T* to, int64_t begin, int64_t end, T start, T delta) {
 }
 
 void run_range(RunContext& context) {
-  dispatch<float, double, int32_t, int64_t>(context.output().dtype(), [&]<class T>(T) {
+  dispatch_number(context.output().dtype(), [&]<class T>(T) {
     const T start = to_scalar<T>(context.input(0));
     const T delta = to_scalar<T>(context.input(2));
     parallel_for(context.output().size(), 16384, [&](int64_t begin, int64_t end) {

@@ -1,8 +1,8 @@
 #include "providers/cpu/cpu_provider.h"
 
+#include "core/wide_loops.h"
 #include "providers/cpu/direct_product.h"
 #include "providers/cpu/isa.h"
-#include "providers/cpu/kernels/convert.h"
 #include "providers/cpu/language/rules.h"
 #include "providers/cpu/quantized/rules.h"
 #include "providers/cpu/rules.h"
@@ -55,9 +55,7 @@ void apply(const Lowering& lowering, std::span<const LoweringRule> rules, bool b
 
 class CpuProvider final : public Provider {
  public:
-  explicit CpuProvider(const CpuOptions& options) : options_(options) {
-    use_transposer(kernels<ConvertKernels>().transpose);
-  }
+  explicit CpuProvider(const CpuOptions& options) : options_(options) { wide_loops = &kernels<WideLoops>(); }
 
   std::string_view name() const override { return "CPUExecutionProvider"; }
 

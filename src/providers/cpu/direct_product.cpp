@@ -61,6 +61,9 @@ Work bind_direct_product(BindContext& context, const Shape& shape, const Epilogu
   const int64_t columns = columns_of(right);
   const int64_t depth_stride = right.stride(std::max(right.rank() - 2, 0));
   const int64_t column_stride = columns > 1 ? right.stride(-1) : 1;
+  // With few rows the right-hand matrix streams from memory, which prefetches only so many of its rows at
+  // once.
+  const int64_t block_depth = has_few_rows(left, right) ? 8 : kMostBlockDepth;
   const auto multiply = kernels<DirectProductKernels>().choose(
       left.dtype(), depth_stride == 1 && depth >= kShallow && is_thin_product(left, right));
 
@@ -85,7 +88,7 @@ Work bind_direct_product(BindContext& context, const Shape& shape, const Epilogu
           multiply({at(left.raw(), offsets[1] + i * loop.step(1)),
                     at(right.raw(), offsets[2] + i * loop.step(2) + column * column_stride),
                     at(output, (offsets[0] + i) * pitch + column), together, depth, width, loop.step(1),
-                    depth_stride, column_stride, pitch});
+                    depth_stride, column_stride, pitch, block_depth});
         }
       });
       if (finish) finish_in_place(from_column(*finish, column), begin, end - begin, width);

@@ -6,7 +6,6 @@
 #include "ops/math/activation.h"
 #include "providers/cpu/epilogue.h"
 #include "providers/cpu/isa.h"
-#include "providers/cpu/kernels/convert.h"
 #include "providers/cpu/rules.h"
 
 namespace tercel::cpu {
@@ -54,8 +53,7 @@ void cast_block(const Instruction& cast, BlockOperand from, Pitched<float> to, i
   for (int64_t row = 0; row < rows; ++row) {
     const float* source = advance(from.data, row * from.pitch, cast.from);
     float* target = advance(to.data, row * to.pitch, cast.to);
-    if (!kernels<ConvertKernels>().convert(source, cast.from, target, cast.to, count))
-      convert(source, cast.from, target, cast.to, count);
+    convert(source, cast.from, target, cast.to, count);
     for (int64_t done = count; done < columns; done *= 2)
       convert(target, cast.to, advance(target, done, cast.to), cast.to, std::min(done, columns - done));
   }

@@ -162,6 +162,15 @@ class BatchedProduct final : public Kernel {
   Epilogue epilogue_;
 };
 
+/// Whether a Gemm is known to have two matrices, and a C that does not broadcast their product.
+bool has_proven_shapes(const Node& gemm) {
+  const auto fits = [](const Dim& c, const Dim& y) { return c == 1 || c == y; };
+  const auto& y = gemm.output()->type.shape;
+  if (gemm.input(0)->type.rank() != 2 || gemm.input(1)->type.rank() != 2 || !y) return false;
+  const auto& c = gemm.input(2) ? gemm.input(2)->type.shape : y;
+  return c && c->size() <= y->size() && std::equal(c->rbegin(), c->rend(), y->rbegin(), fits);
+}
+
 /// Rewrites a Gemm that is not a product with constant weights and a constant row of bias.
 void spell_out_gemm(const Lowering& lowering, Node& node) {
   Builder build(lowering.graph, &node);
@@ -185,8 +194,7 @@ void spell_out_gemm(const Lowering& lowering, Node& node) {
 
 bool lower_matmul(const Lowering& lowering, Node& node) {
   const bool is_gemm = node.is("Gemm");
-  if (is_gemm && node.input(0)->type.dtype == DType::Float64 && node.input(0)->type.rank() == 2 &&
-      node.input(1)->type.rank() == 2 && (!node.input(2) || constant_of(node.input(2)))) {
+  if (is_gemm && node.input(0)->type.dtype == DType::Float64 && has_proven_shapes(node)) {
     spell_out_gemm(lowering, node);
     return true;
   }

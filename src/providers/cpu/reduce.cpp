@@ -117,14 +117,31 @@ class AlongAxes final : public Kernel {
     const auto k = static_cast<int32_t>(shape[axis]);
     if (k == 0 || k > table_.most_chosen) return {};
     Shape order = axis_order(context.input(0));
-    order.erase(std::find(order.begin(), order.end(), axis));
-    order.push_back(axis);
+    const bool largest = types.attributes.flag("largest", true);
+    // ArgMin would choose a NaN, where TopK must not.
+    const bool is_arg_max = k == 1 && largest;
+    if (!is_arg_max)
+      std::rotate(std::find(order.begin(), order.end(), axis),
+                  std::find(order.begin(), order.end(), axis) + 1, order.end());
     const auto output = [&](int index, DType dtype) -> const Tensor& {
       return context.node.output(index) ? context.output(index, dtype, shape, order)
                                         : context.scratch(dtype, shape);
     };
-    return [=, this, &input = context.dense_input(0, order), &values = output(0, DType::Float32),
-            &indices = output(1, DType::Int64), largest = types.attributes.flag("largest", true)] {
+    const Tensor& input = context.dense_input(0, order);
+    const Tensor& values = output(0, DType::Float32);
+    const Tensor& indices = output(1, DType::Int64);
+    if (is_arg_max) {
+      return [&, blocks = *Blocks::of(input.shape(), order, reduced_axes({}, {axis}, input.rank()))] {
+        blocks.for_terms(input.data<float>(), [&](const Terms& terms, int64_t first) {
+          int64_t* index = indices.data<int64_t>() + first;
+          float* value = values.data<float>() + first;
+          table_.locate(Reducer::Max, false, terms, index);
+          for (int64_t r = 0; r < terms.results; ++r)
+            value[r] = terms.first[r * terms.spacing + index[r] * terms.step];
+        });
+      };
+    }
+    return [=, this, &input, &values, &indices] {
       parallel_for(input.size() / length, ceil_div(kGrain, 2 * (length + 64 * int64_t{k})),
                    [&](int64_t begin, int64_t end) {
                      auto* positions = static_cast<int32_t*>(thread_scratch(k * sizeof(int32_t)));

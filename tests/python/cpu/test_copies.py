@@ -1,8 +1,9 @@
-"""Strided copies choose among many loops, which both paths share, so NumPy is the oracle here."""
+"""Both paths share the loops that copy, convert and broadcast, so NumPy is the oracle here."""
 
 import numpy as np
 import pytest
 from harness import Net, pick
+from onnx.helper import np_dtype_to_tensor_dtype
 from support import assert_same, run
 
 
@@ -29,3 +30,47 @@ def test_transposed_and_stepped(dtype, seed):
         outputs.append(net("Concat", sliced, sliced, axis=axis))
         expected += [part, array.transpose(order), part.transpose(order), np.concatenate([part, part], axis)]
     assert_same(run(net.model(*outputs), net.feeds, intra_op_num_threads=3), expected, 0, 0)
+
+
+COMMON = [np.bool_, np.uint8, np.int8, np.int32, np.int64, np.float16, np.float32, np.float64]
+
+
+def truncated(x, dtype):
+    """A float saturates at 32 or 64 bits, and then wraps. NaN counts as the lowest."""
+    wide = np.iinfo(np.int64 if dtype == np.int64 else np.int32)
+    numbers = np.nan_to_num(x.astype(np.float64), nan=-1e30).tolist()
+    return np.array([min(max(int(number), wide.min), wide.max) for number in numbers]).astype(dtype)
+
+
+@pytest.mark.parametrize("source", COMMON)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_conversions(source):
+    net = Net(0)
+    limits = [0, 2**-25, 1.5 * 2**-24, 2049, 2051, 65519.99, 65520, 2**31, 2**63, np.inf, np.nan]
+    chosen = np.concatenate([limits, np.negative(limits), net.rng.normal(0, 200, 300)]).astype(source)
+    bits = net.rng.integers(0, 2 if source == np.bool_ else 256, chosen.itemsize * 999, np.uint8)
+    array = net.rng.permutation(np.concatenate([chosen, bits.view(source)]))
+    x = net.input(array)
+    outputs = [net("Cast", x, to=np_dtype_to_tensor_dtype(np.dtype(target))) for target in COMMON]
+    expected = [
+        truncated(array, target)
+        if array.dtype.kind == "f" and np.issubdtype(target, np.integer)
+        else array.astype(target)
+        for target in COMMON
+    ]
+    assert_same(run(net.model(*outputs), net.feeds), expected, 0, 0)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_short_rows_broadcast(seed):
+    net = Net(seed)
+    rng = net.rng
+    shape = [3, pick(rng, 2, 700, 3000), pick(rng, 1, 2), pick(rng, 2, 3, 24, 25)]
+    dtype = pick(rng, np.uint8, np.int16, np.int32, np.int64)
+    mask, a, b = (rng.integers(100, size=[pick(rng, size, size, 1) for size in shape]) for _ in range(3))
+    mask, a, b = mask < 50, a.astype(dtype), b.astype(dtype)
+    x, y = net.input(a), net.input(b)
+    outputs = net("Where", net.input(mask), x, y), net("Less", x, y), net("Sub", x, y)
+    assert_same(
+        run(net.model(*outputs), net.feeds, intra_op_num_threads=3), [np.where(mask, a, b), a < b, a - b]
+    )

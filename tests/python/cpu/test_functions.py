@@ -75,15 +75,15 @@ def test_casts_in_a_group(name, seed):
 
 
 @pytest.mark.parametrize(("op", "exact"), [("Round", np.rint), ("Floor", np.floor), ("Ceil", np.ceil)])
-def test_rounding(op, exact):
+@pytest.mark.parametrize(("dtype", "digits"), [(np.float32, 23), (np.float64, 52)])
+def test_rounding(op, exact, dtype, digits):
     net = Net(0)
-    halves = np.concatenate(
-        [np.arange(-9, 9) / 2, 2.0**23 + np.arange(-9, 9) / 2, [-(2.0**22) - 0.5]]
-    ).astype(np.float32)
+    steps = np.arange(-9, 9) / 2
+    halves = np.concatenate([steps, 2.0**digits + steps, [-(2.0 ** (digits - 1)) - 0.5]]).astype(dtype)
     x = np.concatenate(
-        [np.array(EDGES, np.float32), halves, np.nextafter(halves, 0), np.nextafter(halves, np.inf)]
+        [np.array(EDGES, dtype), halves, np.nextafter(halves, 0), np.nextafter(halves, np.inf)]
     )
-    (y,) = run(net.model(net(op, net.input(x))), net.feeds)
+    (y,) = net.check(net(op, net.input(x)), rtol=0, atol=0)
     np.testing.assert_array_equal(y, exact(x))
     np.testing.assert_array_equal(np.signbit(y), np.signbit(x))
 

@@ -51,6 +51,9 @@ def test_integer_extremes(dtype):
         ("BitShift", {"direction": "RIGHT"}, a, lambda x, y: x >> (y if 0 <= y < bits else bits)),
     ]:
         check(*node_model(op, [a[:, None], b], **attributes), exactly(function, a, b))
+        for single in b[:, None] if op in ("Div", "BitShift") else []:
+            check(*node_model(op, [a[:, None], single], **attributes), exactly(function, a, single))
+    check(*node_model("Pow", [a, dtype(2)]), a * a)
     for op, function in [("Less", np.less), ("GreaterOrEqual", np.greater_equal), ("Equal", np.equal)]:
         check(*node_model(op, [a[:, None], a]), function(a[:, None], a))
     for op, function in [("Abs", np.abs), ("Neg", np.negative), ("Sign", np.sign), ("BitwiseNot", np.invert)]:

@@ -11,9 +11,8 @@ struct Products {
       __attribute__((vector_size(kVectorBytes)));  // NOLINT(modernize-use-using): GCC needs this form.
   static constexpr int64_t kWidth = kVectorBytes / sizeof(T);
   static constexpr int kWide = kRegisters == 32 ? 4 : 3;
-  /// The sides of a block of the left-hand matrix, which stays in the cache while the right one goes by.
+  /// The height of a block of the left-hand matrix, which stays in the cache while the right one goes by.
   static constexpr int64_t kBlockRows = 128;
-  static constexpr int64_t kBlockDepth = 64;
 
   TERCEL_INLINE static Vector get(const T* from, int64_t count) {
     return bits_as<Vector>(load_some(reinterpret_cast<const float*>(from), count * (kLanes / kWidth)));
@@ -52,7 +51,7 @@ struct Products {
   template <int kVectors>
   TERCEL_INLINE static void multiply_block(Factors block, int64_t count, bool adds) {
     // A copy of these columns is worth it if many rows read them: a wide stride would crowd a few cache sets.
-    Vector packed[kBlockDepth][kVectors];
+    Vector packed[kMostBlockDepth][kVectors];
     if (block.column_stride != 1 || (kVectors > 1 && block.rows > 16)) {
       for (int64_t k = 0; k < block.depth; ++k) {
         const T* from = static_cast<const T*>(block.right) + k * block.depth_stride;
@@ -64,16 +63,17 @@ struct Products {
       block.depth_stride = kVectors * kWidth;
     }
     int64_t row = 0;
+    for (; kVectors == 1 && row + 8 <= block.rows; row += 8) multiply_tile<8, 1>(block, row, count, adds);
     for (; row + 4 <= block.rows; row += 4) multiply_tile<4, kVectors>(block, row, count, adds);
     for (; row < block.rows; ++row) multiply_tile<1, kVectors>(block, row, count, adds);
   }
 
   static void by_tiles(const Factors& all) {
     for (int64_t row = 0; row < all.rows; row += kBlockRows) {
-      for (int64_t k = 0; k < all.depth; k += kBlockDepth) {
+      for (int64_t k = 0; k < all.depth; k += all.block_depth) {
         Factors block = all;
         block.rows = min(kBlockRows, all.rows - row);
-        block.depth = min(kBlockDepth, all.depth - k);
+        block.depth = min(all.block_depth, all.depth - k);
         block.left = static_cast<const T*>(all.left) + row * all.left_pitch + k;
         for (int64_t column = 0; column < all.columns;) {
           block.right = static_cast<const T*>(all.right) + k * all.depth_stride + column * all.column_stride;

@@ -5,6 +5,8 @@
 
 namespace tercel::cpu {
 
+inline constexpr int64_t kMostBlockDepth = 64;
+
 /// Distances are in elements. Each row of the left and of the output lies in one piece.
 struct Factors {
   const void* left;
@@ -12,6 +14,8 @@ struct Factors {
   void* output;
   int64_t rows, depth, columns;
   int64_t left_pitch, depth_stride, column_stride, output_pitch;
+  /// How much of the depth is summed before the output is updated: at most kMostBlockDepth.
+  int64_t block_depth;
 };
 
 struct DirectProductKernels {

@@ -35,11 +35,12 @@ struct Fold {
   }
 };
 
-/// Turns up to kLanes rows that are shorter than a vector into columns.
-[[gnu::noinline]] void turn_rows(const float* x, const Terms& terms, int64_t rows, Floats (&to)[kLanes]) {
+/// Turns up to kLanes rows into columns, as far as a vector of each goes.
+[[gnu::noinline]] void turn_rows(const float* x, int64_t spacing, int64_t rows, int64_t length,
+                                 Floats (&to)[kLanes]) {
   Floats block[kLanes];
   TERCEL_UNROLL for (int i = 0; i < kLanes; ++i) block[i] =
-      load_part(x + min<int64_t>(i, rows - 1) * terms.spacing, static_cast<int>(terms.length));
+      load_some(x + min<int64_t>(i, rows - 1) * spacing, length);
   transpose(block);
   TERCEL_UNROLL for (int i = 0; i < kLanes; ++i) to[i] = block[i];
 }
@@ -60,11 +61,13 @@ void fold_terms(const Terms& terms, const Fold<Total, Term, Combine> fold, const
     }
     for (int64_t r = 0; r < terms.results; r += kLanes, x += kLanes * terms.spacing) {
       const int64_t rows = min<int64_t>(kLanes, terms.results - r);
-      if (terms.length < kLanes) {
-        Floats columns[kLanes];
-        turn_rows(x, terms, rows, columns);
-        fold.add(totals + r / kLanes, seeds + r / kLanes, reinterpret_cast<float*>(columns), terms.length,
-                 kLanes, kLanes);
+      if (terms.length < 2 * kLanes) {
+        for (int32_t i = 0; i < terms.length; i += kLanes) {
+          Floats columns[kLanes];
+          turn_rows(x + i, terms.spacing, rows, terms.length - i, columns);
+          fold.add(totals + r / kLanes, seeds + r / kLanes, reinterpret_cast<float*>(columns),
+                   min<int64_t>(kLanes, terms.length - i), kLanes, kLanes, splat(i));
+        }
         continue;
       }
       const int64_t whole = terms.length / kLanes * kLanes;

@@ -1,4 +1,4 @@
-#include "providers/cpu/kernels/convert.h"
+#include "core/wide_loops.h"
 
 #include "core/cast_number.h"
 #include "providers/cpu/simd/transpose.h"
@@ -19,19 +19,14 @@ TERCEL_INLINE Floats to_floats(Halves x) { return TERCEL_X86(cvtph_ps)(bits_as<N
 TERCEL_INLINE Halves to_halves(Floats x) { return bits_as<Halves>(TERCEL_X86(cvtps_ph)(x, 0)); }
 #endif
 
-bool widen_halves(const uint16_t* from, float* to, int64_t length) {
+template <class From, class To, class Function>
+bool convert_vectors(const void* from, void* to, int64_t length, const Function& function) {
   for_vectors(length, [&](int64_t i, auto count) __attribute__((always_inline)) {
-    Halves halves = {};
-    std::memcpy(&halves, from + i, count * sizeof *from);
-    store_some(to + i, to_floats(halves), count);
-  });
-  return true;
-}
-
-bool narrow_to_halves(const float* from, uint16_t* to, int64_t length) {
-  for_vectors(length, [&](int64_t i, auto count) __attribute__((always_inline)) {
-    const Halves halves = to_halves(load_some(from + i, count));
-    std::memcpy(to + i, &halves, count * sizeof *to);
+    From source = {};
+    std::memcpy(&source, static_cast<const char*>(from) + i * (sizeof(From) / kLanes),
+                count * (sizeof(From) / kLanes));
+    const To target = function(source);
+    std::memcpy(static_cast<char*>(to) + i * (sizeof(To) / kLanes), &target, count * (sizeof(To) / kLanes));
   });
   return true;
 }
@@ -39,41 +34,42 @@ bool narrow_to_halves(const float* from, uint16_t* to, int64_t length) {
 #endif
 
 template <class From, class To>
-bool convert_numbers(const void* from, void* to, int64_t count) {
-  const auto* __restrict source = static_cast<const From*>(from);
-  auto* __restrict target = static_cast<To*>(to);
-  for (int64_t i = 0; i < count; ++i) target[i] = cast_number<To>(source[i]);
+bool convert_numbers(const char* __restrict from, char* __restrict to, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    // A caller's bool may hold any byte.
+    const auto value =
+        load<std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>>(from + i * sizeof(From));
+    store(to + i * sizeof(To), cast_number<To>(static_cast<From>(value)));
+  }
   return true;
 }
 
-/// A caller's bool may hold any byte.
-struct Truth {
-  uint8_t byte;
-  explicit operator float() const { return byte != 0 ? 1.0F : 0.0F; }
-};
-
-bool convert(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
-  const bool widens = to_type == DType::Float32;
-  const auto as = [&]<class T>(T) {
-    return (widens ? convert_numbers<T, float> : convert_numbers<float, T>)(from, to, count);
-  };
-  switch (widens ? from_type : to_type) {
-    case DType::Bool:
-      return widens ? convert_numbers<Truth, float>(from, to, count)
-                    : convert_numbers<float, bool>(from, to, count);
-    case DType::UInt8: return as(uint8_t{});
-    case DType::Int8: return as(int8_t{});
-    case DType::Int16: return as(int16_t{});
-    case DType::Int32: return as(int32_t{});
-    case DType::Int64: return as(int64_t{});
-    case DType::Float64: return as(double{});
-#if defined(__F16C__) || defined(__aarch64__)
-    case DType::Float16:
-      return widens ? widen_halves(static_cast<const uint16_t*>(from), static_cast<float*>(to), count)
-                    : narrow_to_halves(static_cast<const float*>(from), static_cast<uint16_t*>(to), count);
-#endif
+template <class Function>
+bool with_common_type(DType dtype, const Function& function) {
+  switch (dtype) {
+    case DType::Bool: return function(bool{});
+    case DType::UInt8: return function(uint8_t{});
+    case DType::Int8: return function(int8_t{});
+    case DType::Int32: return function(int32_t{});
+    case DType::Int64: return function(int64_t{});
+    case DType::Float32: return function(float{});
+    case DType::Float64: return function(double{});
     default: return false;
   }
+}
+
+bool convert(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
+#if defined(__F16C__) || defined(__aarch64__)
+  if (from_type == DType::Float16 && to_type == DType::Float32)
+    return convert_vectors<Halves, Floats>(from, to, count, [](Halves x) { return to_floats(x); });
+  if (from_type == DType::Float32 && to_type == DType::Float16)
+    return convert_vectors<Floats, Halves>(from, to, count, [](Floats x) { return to_halves(x); });
+#endif
+  return with_common_type(from_type, [&]<class From>(From) {
+    return with_common_type(to_type, [&]<class To>(To) {
+      return convert_numbers<From, To>(static_cast<const char*>(from), static_cast<char*>(to), count);
+    });
+  });
 }
 
 /// Lanes kFirst, kFirst + kStep and so on of four vectors in a row.
@@ -125,8 +121,8 @@ void transpose_words(const void* from_bytes, int64_t from_stride, void* to_bytes
 }  // namespace
 
 template <>
-const ConvertKernels& compiled<ConvertKernels, kIsa>() {
-  static constexpr ConvertKernels table = {convert, kLanes > 4 ? transpose_words : nullptr};
+const WideLoops& compiled<WideLoops, kIsa>() {
+  static constexpr WideLoops table = {convert, kLanes > 4 ? transpose_words : nullptr};
   return table;
 }
 

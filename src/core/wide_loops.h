@@ -1,0 +1,22 @@
+#pragma once
+
+#include <atomic>
+
+#include "tercel/dtype.h"
+
+namespace tercel {
+
+/// Inner loops of convert() and copy() on wider vectors than this layer is compiled for. Elements may lie at
+/// any alignment.
+struct WideLoops {
+  /// Returns false for a pair of types that it does not cover.
+  bool (*convert)(const void* from, DType from_type, void* to, DType to_type, int64_t count);
+  /// to[i * to_stride + j] = from[j * from_stride + i], for elements of four bytes. May be null.
+  void (*transpose)(const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
+                    int64_t columns);
+};
+
+/// Null until the CPU provider has chosen an instruction set.
+inline std::atomic<const WideLoops*> wide_loops = nullptr;
+
+}  // namespace tercel
