@@ -5,7 +5,7 @@
 
 namespace tercel {
 
-/// The owner of a tensor whose elements are in a device's memory. Such a tensor is dense, and has no address.
+/// The owner of a tensor whose elements are in a device's memory. It is dense, and its raw() is null.
 class DeviceBuffer : public Buffer {
  public:
   /// Null for a tensor in main memory.
@@ -19,8 +19,10 @@ class DeviceBuffer : public Buffer {
   virtual Tensor download(const Tensor& self) const = 0;
   /// A copy of any tensor on this device.
   virtual Tensor upload(const Tensor& tensor) const = 0;
-  /// Takes over the memory of `source`, which is on the same device and is not used again.
+  /// Takes over the elements of `source`, which is on the same device and is not used again.
   virtual void take(const DeviceBuffer& source) const = 0;
+  /// On the device, or 0 if its memory has none.
+  virtual uintptr_t address() const = 0;
 };
 
 /// Any number of threads may run it at once.
@@ -28,7 +30,8 @@ class CompiledPiece {
  public:
   virtual ~CompiledPiece() = default;
   /// `inputs` are dense. Each of `outputs` receives a dense tensor that shares memory with nothing. One that
-  /// starts as a device's tensor asks for its result on that device, which the piece need not grant.
+  /// starts as a device's tensor asks for its result on that device, which the piece need not grant;
+  /// if it has an address and fits, the piece may fill it in place.
   virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const = 0;
   /// Whether its inputs may be on a device.
   virtual bool takes_device_tensors() const { return false; }

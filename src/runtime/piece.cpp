@@ -27,6 +27,12 @@ const DeviceBuffer* buffer_of(const Value& value) {
   return value.is_tensor() ? DeviceBuffer::of(value.tensor()) : nullptr;
 }
 
+bool overlap_on_device(const Value& a, const Value& b) {
+  const DeviceBuffer *first = buffer_of(a), *second = buffer_of(b);
+  return first && second && first->address() < second->address() + b.tensor().bytes() &&
+         second->address() < first->address() + a.tensor().bytes();
+}
+
 class PieceKernel final : public Kernel {
  public:
   std::unique_ptr<CompiledPiece> piece;
@@ -185,11 +191,18 @@ void DeviceProgram::run(std::span<const Value> inputs, std::span<Value> outputs,
     const DeviceBuffer* device = buffer_of(fed[i]);
     if (device && !input_may_stay_[i]) fed[i] = device->download(fed[i].tensor());
   }
+  std::vector<Value> asked(outputs.begin(), outputs.end());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!buffer_of(outputs[i])) results[i] = outputs[i];
+    if (!buffer_of(outputs[i])) {
+      results[i] = outputs[i];
+    } else if (std::ranges::any_of(
+                   fed, [&](const Value& input) { return overlap_on_device(input, outputs[i]); })) {
+      // An input may be read to the end of the run, so this result goes to new memory first.
+      asked[i] = Tensor(DType::Undefined, {0}, nullptr, outputs[i].tensor().owner());
+    }
   }
   {
-    const DeviceRun run = {&control, fed, outputs};
+    const DeviceRun run = {&control, fed, asked};
     DeviceRun::current = &run;
     program_.run(fed, results, control);
   }

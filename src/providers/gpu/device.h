@@ -12,10 +12,17 @@ namespace tercel::gpu {
 
 enum class Language : uint8_t { Wgsl, Cuda };
 
+struct Routine;
+class Toolkit;
+
 /// A buffer on the device. It may outlive whatever it was allocated by.
 struct Memory {
   virtual ~Memory() = default;
   size_t bytes = 0;
+  /// Only on a device with a Toolkit.
+  uintptr_t address = 0;
+  /// Copies of a constant in the layouts that libraries have needed.
+  std::map<std::string, std::shared_ptr<Memory>> other_forms;
 };
 
 /// One kernel, named `run`, over `groups` workgroups. They may be spread over the first two axes of a grid
@@ -32,6 +39,9 @@ struct Launch {
   /// Binding 0, a uniform buffer; in CUDA the first argument.
   std::vector<int32_t> parameters;
   uint32_t groups = 0;
+  int lanes = 0;
+  /// A library's kernel, in place of `source`.
+  std::shared_ptr<const Routine> routine = nullptr;
 };
 
 /// Launches that are ready to run any number of times, while their buffers live.
@@ -60,6 +70,8 @@ class Device {
   /// Not counting the parameters. At least 8.
   int max_bindings = 0;
   bool has_float16 = false;
+  /// May be null.
+  Toolkit* toolkit = nullptr;
 
   /// `bytes` is a multiple of 16.
   virtual std::shared_ptr<Memory> allocate(size_t bytes) = 0;

@@ -9,6 +9,7 @@
 #include "core/os_files.h"
 #include "ops/work_estimate.h"
 #include "providers/gpu/lowering.h"
+#include "providers/gpu/toolkit.h"
 
 namespace tercel::gpu {
 namespace {
@@ -42,7 +43,7 @@ bool same_bytes(const Tensor& a, const Tensor& b) {
 /// Writes each kernel in both languages into the folder that TERCEL_DUMP_KERNELS names.
 void dump(const Shader& shader) {
   const char* folder = std::getenv("TERCEL_DUMP_KERNELS");
-  if (!folder) return;
+  if (!folder || shader.routine) return;
   for (const auto& [language, ending] : {std::pair(Language::Wgsl, "wgsl"), {Language::Cuda, "cu"}}) {
     const std::string source = shader.print(language);
     os::NewFile file(format("{}/{:016x}.{}", folder, std::hash<std::string>()(source), ending));
@@ -54,7 +55,7 @@ void dump(const Shader& shader) {
 class GpuPiece final : public CompiledPiece {
  public:
   GpuPiece(std::shared_ptr<Device> device, Graph graph, bool fast_precision)
-      : device_(std::move(device)), graph_(std::move(graph)) {
+      : device_(std::move(device)), graph_(std::move(graph)), fast_precision_(fast_precision) {
     for (Edge& edge : graph_.edges()) {
       if (edge.constant) place_constant(edge, fast_precision);
     }
@@ -76,7 +77,7 @@ class GpuPiece final : public CompiledPiece {
       const Storage* storage = plan.input_storages[i];
       if (!storage) continue;
       in.push_back({storage->memory.get(), 0, storage->bytes()});
-      if (const GpuBuffer* resident = GpuBuffer::on(*device_, inputs[i])) {
+      if (const GpuBuffer* resident = resident_as(inputs[i], inputs[i].dtype())) {
         in.back().other = resident->memory.get();
       } else {
         in.back().host = converted.emplace_back(cast(on_host(inputs[i]), storage->dtype)).raw();
@@ -91,8 +92,10 @@ class GpuPiece final : public CompiledPiece {
       const size_t element = size_of(array.storage->dtype);
       out.push_back({array.storage->memory.get(), static_cast<size_t>(array.offset * element),
                      static_cast<size_t>(array.size() * element)});
-      if (const GpuBuffer* resident = GpuBuffer::on(*device_, outputs[i])) {
-        std::shared_ptr<Memory> memory = allocate(*device_, out.back().bytes);
+      if (const GpuBuffer* resident = resident_as(outputs[i], dtype)) {
+        const bool fits =
+            resident->address() && outputs[i].dtype() == dtype && outputs[i].shape() == array.shape;
+        std::shared_ptr<Memory> memory = fits ? resident->memory : allocate(*device_, out.back().bytes);
         out.back().other = memory.get();
         outputs[i] = resident->wrap(dtype, array.shape, std::move(memory));
       } else {
@@ -113,6 +116,12 @@ class GpuPiece final : public CompiledPiece {
   }
 
  private:
+  /// Null unless kernels can use, as it lies, a tensor of this type where `tensor` is.
+  const GpuBuffer* resident_as(const Tensor& tensor, DType dtype) const {
+    return held_type(*device_, dtype) == stored_type(*device_, dtype) ? GpuBuffer::on(*device_, tensor)
+                                                                      : nullptr;
+  }
+
   /// Uploads what kernels read, and keeps a copy of what planning reads: the file may change.
   void place_constant(Edge& edge, bool fast_precision) {
     bool for_host = edge.constant->size() <= kSmallConstant, for_device = false, only_multiplies = true;
@@ -121,7 +130,8 @@ class GpuPiece final : public CompiledPiece {
         if (user->input(i) != &edge) continue;
         const bool plans = is_shape_arithmetic(*user) || find_rule(*user)->kind_of(i) == 'h';
         (plans ? for_host : for_device) = true;
-        only_multiplies &= i == 1 && (user->is("Conv") || user->is("ConvTranspose") || user->is("MatMul"));
+        only_multiplies &= i == 1 && (user->is("Conv") || user->is("ConvTranspose") || user->is("MatMul") ||
+                                      user->is("Gemm"));
       }
     }
     const Tensor value = *std::exchange(edge.constant, std::nullopt);
@@ -155,18 +165,50 @@ class GpuPiece final : public CompiledPiece {
     }
     if (plans_.size() == kMostPlans) plans_.pop_back();
     Plan plan;
-    Lowering::lower(graph_, *device_, weights_, inputs, plan);
-    plan_memory(plan);
+    Lowering::lower(graph_, *device_, weights_, inputs, fast_precision_, plan);
+    device_->toolkit ? plan_arena(plan) : plan_memory(plan);
     std::vector<Launch> launches;
     for (const Shader& shader : std::exchange(plan.shaders, {})) {
       dump(shader);
-      Launch& launch = launches.emplace_back(
-          Launch{shader.print(device_->language), {}, shader.parameters(), shader.groups()});
+      Launch& launch = launches.emplace_back(Launch{shader.routine ? "" : shader.print(device_->language),
+                                                    {},
+                                                    shader.parameters(),
+                                                    shader.groups(),
+                                                    shader.lanes(),
+                                                    shader.routine});
       for (const auto& [storage, is_written] : shader.bindings())
         launch.buffers.push_back({storage->memory.get(), is_written});
     }
     plan.commands = device_->record(launches);
     return plans_.emplace_front(std::move(plan));
+  }
+
+  /// Each tensor takes the first gap that fits it, in an arena that the piece's plans share.
+  void plan_arena(Plan& plan) const {
+    std::vector<std::pair<Storage*, size_t>> places;
+    for (Storage& storage : plan.storages) {
+      if (!storage.memory && storage.first <= storage.last) places.emplace_back(&storage, 0);
+    }
+    std::ranges::sort(places, {}, [](const auto& place) { return place.first->first; });
+    const auto room = [](const Storage* storage) {
+      return (storage->bytes() | (Toolkit::kAlignment - 1)) + 1;
+    };
+    std::map<size_t, const Storage*> live;
+    size_t total = 0;
+    for (auto& [storage, offset] : places) {
+      std::erase_if(live, [now = storage->first](const auto& other) { return other.second->last < now; });
+      for (const auto& [start, other] : live) {
+        if (offset + room(storage) <= start) break;
+        offset = start + room(other);
+      }
+      live.emplace(offset, storage);
+      total = std::max(total, offset + room(storage));
+    }
+    std::shared_ptr<Memory> arena = arena_.lock();
+    // A shape that has changed may go on growing.
+    if (!arena || arena->bytes < total) arena_ = arena = allocate(*device_, total + (arena ? total / 2 : 0));
+    for (const auto& [storage, offset] : places)
+      storage->memory = device_->toolkit->window(arena, offset, storage->bytes());
   }
 
   /// Tensors take turns in whole buffers, because WebGPU lets no kernel read one part of a buffer and write
@@ -202,12 +244,14 @@ class GpuPiece final : public CompiledPiece {
 
   std::shared_ptr<Device> device_;
   Graph graph_;
+  bool fast_precision_;
   Weights weights_;
   /// Runs take turns, as they would on the device.
   mutable std::mutex mutex_;
   /// The latest first.
   mutable std::list<Plan> plans_;
   mutable std::multimap<size_t, std::weak_ptr<Memory>> buffers_;
+  mutable std::weak_ptr<Memory> arena_;
 };
 
 class GpuAccelerator final : public Accelerator {

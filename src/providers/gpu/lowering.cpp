@@ -2,12 +2,16 @@
 
 #include "ops/infer.h"
 #include "ops/reference.h"
+#include "providers/gpu/library_calls.h"
 
 namespace tercel::gpu {
 namespace {
 
 /// Bounds the size of a kernel, and so the time that compiling it takes.
 constexpr int kMostFusedSteps = 32;
+/// From this size on, starting a workgroup for every few elements would hold back a GPU that has a Toolkit.
+constexpr int64_t kManyElements = 1 << 20;
+constexpr int kShareOfMany = 8;
 
 Array whole(Storage* storage, const Shape& shape) { return {storage, shape, dense_strides(shape)}; }
 
@@ -47,8 +51,10 @@ Term Term::of(float value, const Shape& shape) {
 }
 
 void Lowering::lower(const Graph& piece, Device& device, const Weights& weights,
-                     std::span<const Tensor> inputs, Plan& plan) {
+                     std::span<const Tensor> inputs, bool fast_precision, Plan& plan) {
   Lowering lowering(device, weights, inputs, plan);
+  lowering.fast_precision_ = fast_precision && device.toolkit;
+  const auto libraries = device.toolkit ? std::make_unique<LibraryCalls>(lowering) : nullptr;
   for (const Edge& edge : piece.edges())
     lowering.operands_[&edge] = {.type = edge.type, .known = edge.constant};
   for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -60,7 +66,7 @@ void Lowering::lower(const Graph& piece, Device& device, const Weights& weights,
   for (const Node& node : piece.nodes()) {
     lowering.node_ = &node;
     try {
-      is_shape_arithmetic(node) ? lowering.evaluate_on_host() : lowering.apply_rule();
+      is_shape_arithmetic(node) ? lowering.evaluate_on_host() : lowering.apply_rule(libraries.get());
     } catch (const Error& error) {
       rethrow_at(node, error);
     }
@@ -105,7 +111,7 @@ void Lowering::evaluate_on_host() {
   }
 }
 
-void Lowering::apply_rule() {
+void Lowering::apply_rule(LibraryCalls* libraries) {
   InferContext types(*node_, *this, true);
   tercel::apply_rule(types);
   types_ = &types;
@@ -114,12 +120,27 @@ void Lowering::apply_rule() {
     if (!node_->output(i)) continue;
     Operand& output = operands_[node_->output(i)];
     output.type = types.outputs[i];
+    output.is_image = gives_image();
     shape_ = shape_of(output.type);
     has_work |= element_count(shape_) > 0;
     if (element_count(shape_) == 0) output.known = Tensor::empty(output.type.dtype, shape_);
   }
-  if (has_work) find_rule(*node_)->lower(*this);
+  // A library may have done it already, as an epilogue.
+  if (!has_work || (node_->output() && operands_[node_->output()].array)) return;
+  if (!libraries || !libraries->take()) find_rule(*node_)->lower(*this);
 }
+
+bool Lowering::gives_image() const {
+  if (!device_.toolkit || !device_.toolkit->prefers_channels_last) return false;
+  if (node_->is("Conv") || node_->is("ConvTranspose")) return true;
+  return !node_->is("Transpose") && !node_->is("Reshape") &&
+         std::ranges::any_of(node_->inputs, [&](const Edge* edge) {
+           return edge && operands_.at(edge).is_image &&
+                  operands_.at(edge).type.rank() == types_->outputs[0].rank();
+         });
+}
+
+Shape Lowering::input_shape(int index) const { return shape_of(type(index)); }
 
 Array Lowering::array_of(const Edge* edge) {
   Operand& operand = operands_.at(edge);
@@ -198,6 +219,8 @@ Term Lowering::combine(std::string pattern, std::vector<Term> operands, const Sh
 void Lowering::write(const Term& term, const Array& target) {
   if (target.size() == 0) return;
   Shader shader;
+  shader.follow(target);
+  if (device_.toolkit && target.size() >= kManyElements) shader.share = kShareOfMany;
   const auto finish = [&](const Code& index, const Code& produced) {
     const Code value = evaluate_term(term, shader, index, produced);
     shader.store(target.storage, shader.offset(target, index), value);
@@ -221,6 +244,7 @@ void Lowering::add(Shader shader) {
 
 Array Lowering::store(const Term& term) {
   Array array = allocate(term.shape, term.dtype);
+  if (term.lies_channels_last) array = array.laid_out(channels_last_order(array.rank()));
   write(term, array);
   return array;
 }
@@ -237,13 +261,26 @@ Array Lowering::dense(const Array& array, DType dtype) {
 }
 
 DType Lowering::stored_result() const {
-  const bool may_halve = node_->attributes.has(kWidenedFloat16) && node_->output()->output_count == 0;
+  // A library would round it anyway.
+  const std::vector<Node*>& users = node_->output()->users;
+  const bool is_factor =
+      fast_precision_ && types_->outputs[0].dtype == DType::Float32 &&
+      (std::ranges::any_of(users, [](const Node* user) { return user->is("Conv"); }) ||
+       std::ranges::all_of(users, [](const Node* user) { return user->is("MatMul") || user->is("Gemm"); }));
+  const bool may_halve =
+      (is_factor || node_->attributes.has(kWidenedFloat16)) && node_->output()->output_count == 0;
   return stored_type(device_, may_halve ? DType::Float16 : types_->outputs[0].dtype);
+}
+
+Array Lowering::allocate_result() {
+  const Array array = allocate(shape_, stored_result());
+  return gives_image() ? array.laid_out(channels_last_order(array.rank())) : array;
 }
 
 void Lowering::give(Term term) {
   const Edge* edge = node_->output();
   term.dtype = stored_result();
+  term.lies_channels_last = gives_image();
   if (edge->only_user()) {
     operands_[edge].term = std::move(term);
   } else {

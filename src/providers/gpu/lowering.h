@@ -25,6 +25,7 @@ struct Term {
   int steps = 0;
   /// What a buffer would hold it as.
   DType dtype = DType::Float32;
+  bool lies_channels_last = false;
 
   static Term of(const Array& array);
   static Term of(float value, const Shape& shape);
@@ -58,12 +59,14 @@ struct Plan {
   std::unique_ptr<Commands> commands;
 };
 
+class LibraryCalls;
+
 /// What a rule is given: the node with its actual operands.
 class Lowering final : InferContext::Inputs {
  public:
   /// Fills `plan`, but for its memory and commands.
   static void lower(const Graph& piece, Device& device, const Weights& weights,
-                    std::span<const Tensor> inputs, Plan& plan);
+                    std::span<const Tensor> inputs, bool fast_precision, Plan& plan);
 
   const Node& node() const { return *node_; }
   bool has(int index) const { return node_->input(index) != nullptr; }
@@ -71,6 +74,9 @@ class Lowering final : InferContext::Inputs {
   const Shape& shape() const { return shape_; }
   /// What a buffer holds output 0 as.
   DType stored_result() const;
+  /// A new buffer for output 0.
+  Array allocate_result();
+  Shape input_shape(int index) const;
   const InferContext& types() const { return *types_; }
 
   /// An input in a buffer.
@@ -97,6 +103,8 @@ class Lowering final : InferContext::Inputs {
   bool give_views();
 
  private:
+  friend class LibraryCalls;
+
   struct Operand {
     Type type;
     /// Its position among the piece's inputs, or -1.
@@ -104,6 +112,8 @@ class Lowering final : InferContext::Inputs {
     std::optional<Tensor> known;
     std::optional<Array> array;
     std::optional<Term> term;
+    /// It comes from a library's convolution, and has kept its axes since.
+    bool is_image = false;
   };
 
   Lowering(Device& device, const Weights& weights, std::span<const Tensor> inputs, Plan& plan)
@@ -113,7 +123,8 @@ class Lowering final : InferContext::Inputs {
   const Tensor* constant(int index) const override;
   const Tensor& elements_of(const Edge* edge) const;
   void evaluate_on_host();
-  void apply_rule();
+  void apply_rule(LibraryCalls* libraries);
+  bool gives_image() const;
   Array array_of(const Edge* edge);
   Array store(const Term& term);
   /// As `dtype`, in a form that can be copied whole.
@@ -128,6 +139,7 @@ class Lowering final : InferContext::Inputs {
   const Node* node_ = nullptr;
   const InferContext* types_ = nullptr;
   Shape shape_;
+  bool fast_precision_ = false;
 };
 
 /// How a GPU runs one operator.

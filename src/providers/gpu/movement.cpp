@@ -11,7 +11,7 @@ void lower_view(Lowering& lowering) {
 
 /// Each input's own kernel writes straight into its slice.
 void lower_concat(Lowering& lowering) {
-  const Array output = lowering.allocate(lowering.shape(), lowering.stored_result());
+  const Array output = lowering.allocate_result();
   const int axis = normalize_axis(lowering.node().attributes.integer("axis", 1), output.rank());
   Array slice = output;
   for (int i = 0; i < lowering.node().input_count(); ++i) {

@@ -20,7 +20,7 @@ Code index_of_thread(Shader& shader, int64_t count) {
   shader.launch(ceil_div(count, kLanes), kLanes);
   Code index = shader.let("group * {} + lane", kLanes);
   shader.line("if ({} >= {}) {{ return; }}", index, shader.integer(count));
-  return index;
+  return shader.index_for(index, count);
 }
 
 }  // namespace
@@ -28,6 +28,29 @@ Code index_of_thread(Shader& shader, int64_t count) {
 void Shader::launch(int64_t groups, int lanes) {
   parameters_[0] = narrow_integer(groups);
   lanes_ = lanes;
+}
+
+void Shader::add_operand(const Array& array, bool is_written) {
+  narrow_integer(array.storage->size);
+  bindings_.push_back({array.storage, is_written});
+  parameter(narrow_integer(array.offset));
+}
+
+void Shader::follow(const Array& target) {
+  int64_t outer = INT64_MAX;
+  for (int axis = 0; axis < target.rank(); ++axis) {
+    if (target.shape[axis] == 1 || target.strides[axis] < std::exchange(outer, target.strides[axis]))
+      continue;
+    followed_shape_ = target.shape;
+    followed_order_ = target.order();
+  }
+}
+
+Code Shader::index_for(const Code& thread, int64_t count) {
+  if (followed_shape_.empty() || element_count(followed_shape_) != count) return thread;
+  const Array indices = {nullptr, followed_shape_, dense_strides(followed_shape_)};
+  followed_thread_ = thread;
+  return followed_index_ = let("{}", offset(indices.permuted(followed_order_), thread));
 }
 
 Code Shader::parameter(int32_t bits) {
@@ -72,6 +95,9 @@ void Shader::when(const Code& condition, FunctionRef<void()> body) {
 }
 
 Code Shader::offset(const Array& array, const Code& index) {
+  // From the thread's own number, an array that lies as the target does takes no division.
+  if (index == followed_index_ && array.shape == followed_shape_)
+    return offset(array.permuted(followed_order_), followed_thread_);
   std::vector<Code> terms;
   if (array.offset != 0) terms.push_back(integer(array.offset));
   const int64_t total = array.size();
@@ -129,7 +155,12 @@ Code Shader::load_integer(Storage* storage, const Code& offset) {
 }
 
 void for_each_thread(Shader& shader, int64_t count, FunctionRef<void(const Code& index)> body) {
-  body(index_of_thread(shader, count));
+  if (shader.share == 1) return body(index_of_thread(shader, count));
+  const int span = kLanes * shader.share;
+  shader.launch(ceil_div(count, span), kLanes);
+  const Code end = shader.let("min((group + 1) * {}, {})", span, shader.integer(count));
+  shader.loop(format("group * {} + lane", span), end, kLanes,
+              [&](const Code& thread) { body(shader.index_for(thread, count)); });
 }
 
 Rows::Rows(Shader& shader, int64_t count, int64_t length, bool cooperates)

@@ -20,8 +20,19 @@ class Shader {
     bool is_written;
   };
 
+  /// If set, the step is this library's kernel on the arrays given to add_operand(), and has no text.
+  std::shared_ptr<const Routine> routine;
+  /// How many indices for_each_thread() gives to a thread.
+  int share = 1;
+
+  void add_operand(const Array& array, bool is_written);
+
   /// Each kernel calls this once.
   void launch(int64_t groups, int lanes);
+  /// Has neighbouring threads take neighbours in the memory of `target`, whatever the order of its axes.
+  void follow(const Array& target);
+  /// The row-major index that goes to thread `thread` of `count`.
+  Code index_for(const Code& thread, int64_t count);
 
   /// Fails if it is too large for 32-bit index arithmetic.
   Code integer(int64_t value);
@@ -61,6 +72,7 @@ class Shader {
   /// Whole vectors of four.
   std::vector<int32_t> parameters() const;
   uint32_t groups() const { return static_cast<uint32_t>(parameters_[0]); }
+  int lanes() const { return lanes_; }
 
  private:
   Code parameter(int32_t bits);
@@ -74,6 +86,9 @@ class Shader {
   std::vector<int32_t> parameters_ = {0};
   std::vector<Binding> bindings_;
   std::vector<int> shared_sizes_;
+  // What follow() was given, unless it lies in row-major order; and what index_for() made of which thread.
+  Shape followed_shape_, followed_order_;
+  Code followed_index_, followed_thread_;
 };
 
 /// A thread for each of `count` indices.

@@ -1,5 +1,9 @@
 #include "providers/gpu/storage.h"
 
+#include <numeric>
+
+#include "providers/gpu/toolkit.h"
+
 namespace tercel::gpu {
 
 DType stored_type(const Device& device, DType dtype) {
@@ -12,6 +16,46 @@ DType stored_type(const Device& device, DType dtype) {
     case DType::Int64: return dtype;
     default: return DType::Undefined;
   }
+}
+
+DType held_type(const Device& device, DType dtype) {
+  return device.toolkit && dtype != DType::String ? dtype : stored_type(device, dtype);
+}
+
+Shape axes_in_order(int rank) {
+  Shape order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Shape channels_last_order(int rank) {
+  Shape order = axes_in_order(rank);
+  if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+Shape Array::order() const {
+  Shape axes = axes_in_order(rank());
+  // Of two axes with one stride, the inner has a size of 1.
+  std::ranges::sort(axes, {},
+                    [&](int64_t axis) { return std::tuple(-strides[axis], shape[axis] == 1, axis); });
+  return axes;
+}
+
+Array Array::permuted(const Shape& order) const {
+  Array result = *this;
+  for (int i = 0; i < rank(); ++i) {
+    result.shape[i] = shape[order[i]];
+    result.strides[i] = strides[order[i]];
+  }
+  return result;
+}
+
+Array Array::laid_out(const Shape& order) const {
+  Array result = {storage, shape, shape, offset};
+  const Shape packed = dense_strides(result.permuted(order).shape);
+  for (int i = 0; i < rank(); ++i) result.strides[order[i]] = packed[i];
+  return result;
 }
 
 bool Array::is_dense() const { return Tensor(storage->dtype, shape, nullptr, nullptr, strides).is_dense(); }
@@ -51,7 +95,9 @@ Storage upload(Device& device, const Tensor& tensor, DType dtype) {
 
 const GpuBuffer* GpuBuffer::on(const Device& device, const Tensor& tensor) {
   const auto* buffer = dynamic_cast<const GpuBuffer*>(tensor.owner().get());
-  return buffer && buffer->device.get() == &device ? buffer : nullptr;
+  if (!buffer || buffer->device.get() == &device) return buffer;
+  const Toolkit *own = device.toolkit, *other = buffer->device->toolkit;
+  return own && other && own->number == other->number ? buffer : nullptr;
 }
 
 Tensor GpuBuffer::wrap(DType dtype, const Shape& shape, std::shared_ptr<Memory> contents) const {
@@ -60,7 +106,7 @@ Tensor GpuBuffer::wrap(DType dtype, const Shape& shape, std::shared_ptr<Memory> 
 
 Tensor GpuBuffer::download(const Tensor& self) const {
   TERCEL_CHECK(memory, "this tensor only asks for an output on a device, and has no elements");
-  const Tensor stored = Tensor::empty(stored_type(*device, self.dtype()), self.shape());
+  const Tensor stored = Tensor::empty(held_type(*device, self.dtype()), self.shape());
   const Transfer transfer = {memory.get(), 0, stored.bytes(), stored.raw()};
   device->submit({}, nullptr, {&transfer, 1});
   return cast(stored, self.dtype());
@@ -68,11 +114,18 @@ Tensor GpuBuffer::download(const Tensor& self) const {
 
 Tensor GpuBuffer::upload(const Tensor& tensor) const {
   return wrap(tensor.dtype(), tensor.shape(),
-              gpu::upload(*device, on_host(tensor), stored_type(*device, tensor.dtype())).memory);
+              gpu::upload(*device, on_host(tensor), held_type(*device, tensor.dtype())).memory);
 }
 
 void GpuBuffer::take(const DeviceBuffer& source) const {
-  memory = static_cast<const GpuBuffer&>(source).memory;
+  const std::shared_ptr<Memory>& contents = static_cast<const GpuBuffer&>(source).memory;
+  if (!device->toolkit) {
+    memory = contents;
+  } else if (contents != memory) {  // Others may know the address.
+    const Transfer transfer = {memory.get(), 0, std::min(memory->bytes, contents->bytes), nullptr,
+                               contents.get()};
+    device->submit({&transfer, 1}, nullptr, {});
+  }
 }
 
 Tensor on_host(const Tensor& tensor) {

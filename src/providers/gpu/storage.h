@@ -10,6 +10,13 @@ namespace tercel::gpu {
 /// bool is kept as that too, and so is float16 on a device that lacks it.
 DType stored_type(const Device& device, DType dtype);
 
+/// What a tensor of the caller's is kept as. One that has an address is as other libraries expect it.
+DType held_type(const Device& device, DType dtype);
+
+// Orders of axes in memory, the outermost first.
+Shape axes_in_order(int rank);
+Shape channels_last_order(int rank);
+
 /// A buffer that a plan needs.
 struct Storage {
   DType dtype;
@@ -37,6 +44,11 @@ struct Array {
   Array axes(int begin, int end = kMaxRank) const;
   /// Broadcast to `to`. A single element may have any rank.
   Array stretched(const Shape& to) const;
+  /// Its axes by falling stride.
+  Shape order() const;
+  Array permuted(const Shape& order) const;
+  /// With the strides that pack its axes in this order.
+  Array laid_out(const Shape& order) const;
 };
 
 /// Fails if the device's limit on a buffer is lower.
@@ -49,7 +61,7 @@ class GpuBuffer final : public DeviceBuffer {
   GpuBuffer(std::shared_ptr<Device> device, std::string provider, std::shared_ptr<Memory> memory = nullptr)
       : device(std::move(device)), memory(std::move(memory)), provider_(std::move(provider)) {}
 
-  /// Null unless the tensor is on this device.
+  /// Null unless the tensor is in this device's memory.
   static const GpuBuffer* on(const Device& device, const Tensor& tensor);
   /// A tensor in `contents`, on the same device.
   Tensor wrap(DType dtype, const Shape& shape, std::shared_ptr<Memory> contents) const;
@@ -58,6 +70,7 @@ class GpuBuffer final : public DeviceBuffer {
   Tensor download(const Tensor& self) const override;
   Tensor upload(const Tensor& tensor) const override;
   void take(const DeviceBuffer& source) const override;
+  uintptr_t address() const override { return memory ? memory->address : 0; }
 
   std::shared_ptr<Device> device;
   mutable std::shared_ptr<Memory> memory;
