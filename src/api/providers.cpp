@@ -6,6 +6,7 @@
 #include "core/os_files.h"
 #include "core/os_library.h"
 #include "providers/gpu/gpu_provider.h"
+#include "providers/gpu/toolkit.h"
 #include "providers/handover/handover.h"
 #include "tercel/device.h"
 #include "tercel/system.h"
@@ -30,6 +31,7 @@ struct Plugin {
 };
 
 constexpr Plugin kPlugins[] = {
+    {"cuda", "CUDAExecutionProvider", true},
     {"webgpu", "WebGpuExecutionProvider", true},
     {"openvino", "OpenVINOExecutionProvider", false},
 };
@@ -139,6 +141,22 @@ Tensor output_on(const std::string& provider) {
 Tensor to_device(const Tensor& tensor, const std::string& provider) {
   const Tensor request = output_on(provider);
   return DeviceBuffer::of(request)->upload(tensor);
+}
+
+Tensor borrow_on_device(DType dtype, const Shape& shape, uintptr_t address, const std::string& provider,
+                        std::shared_ptr<const void> owner) {
+  const Tensor request = output_on(provider), layout(dtype, shape, nullptr);
+  const auto& buffer = static_cast<const gpu::GpuBuffer&>(*request.owner());
+  TERCEL_CHECK(buffer.device->toolkit, "memory on \"{}\" has no address", buffer.provider());
+  TERCEL_CHECK(dtype != DType::String && dtype != DType::Undefined, "a device cannot hold {}", layout);
+  return buffer.wrap(dtype, shape, buffer.device->toolkit->borrow(address, layout.bytes(), std::move(owner)));
+}
+
+DevicePointer pointer_on_device(const Tensor& tensor) {
+  const auto* buffer = dynamic_cast<const gpu::GpuBuffer*>(tensor.owner().get());
+  TERCEL_CHECK(buffer && buffer->device->toolkit, "memory on \"{}\" has no address on a device",
+               device_of(tensor));
+  return {buffer->address(), buffer->device->toolkit->number};
 }
 
 Tensor to_host(const Tensor& tensor) { return gpu::on_host(tensor); }

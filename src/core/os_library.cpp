@@ -26,10 +26,15 @@ std::string own_folder() {
   return {folder.begin(), folder.end()};
 }
 
-void* load_function(const std::string& path, const char* name) {
+void* load_library(const std::string& path) {
   const std::filesystem::path file = std::filesystem::absolute(std::u8string(path.begin(), path.end()));
   HMODULE library = LoadLibraryExW(file.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
-  void* function = library ? reinterpret_cast<void*>(GetProcAddress(library, name)) : nullptr;
+  TERCEL_CHECK(library, ErrorCode::Unsupported, "cannot load {}: error {}", path, GetLastError());
+  return library;
+}
+
+void* load_function(const std::string& path, const char* name) {
+  void* function = reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(load_library(path)), name));
   TERCEL_CHECK(function, ErrorCode::Unsupported, "cannot load {}: error {}", path, GetLastError());
   return function;
 }
@@ -42,9 +47,11 @@ std::string module_file(const std::string& name) { return "lib" + name + ".so"; 
 
 std::string own_folder() { return "."; }
 
-void* load_function(const std::string& path, const char* /*name*/) {
+void* load_library(const std::string& path) {
   fail(ErrorCode::Unsupported, "cannot load {}: WebAssembly builds take no plug-ins", path);
 }
+
+void* load_function(const std::string& path, const char* /*name*/) { return load_library(path); }
 
 #else
 
@@ -55,9 +62,14 @@ std::string own_folder() {
   return path.find('/') == std::string::npos ? "." : path.substr(0, path.rfind('/'));
 }
 
-void* load_function(const std::string& path, const char* name) {
+void* load_library(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* function = library ? dlsym(library, name) : nullptr;
+  TERCEL_CHECK(library, ErrorCode::Unsupported, "cannot load {}: {}", path, dlerror());
+  return library;
+}
+
+void* load_function(const std::string& path, const char* name) {
+  void* function = dlsym(load_library(path), name);
   TERCEL_CHECK(function, ErrorCode::Unsupported, "cannot load {}: {}", path, dlerror());
   return function;
 }

@@ -9,7 +9,9 @@ namespace tercel::os {
 std::string module_file(const std::string& name);
 /// The folder of the library or program that holds Tercel's code.
 std::string own_folder();
-/// Loads a library for the life of the process and finds one of its functions, or fails with the reason.
+/// Loads a library for the life of the process, or fails with the reason.
+void* load_library(const std::string& path);
+/// The same, and finds one of its functions.
 void* load_function(const std::string& path, const char* name);
 
 }  // namespace tercel::os

@@ -1,4 +1,6 @@
 // The providers, where they put a model's nodes, and tensors on their devices.
+#include <nanobind/ndarray.h>
+
 #include "session.h"
 #include "tercel/device.h"
 
@@ -21,6 +23,45 @@ nb::list placement_of(nb::handle session) {
   return list;
 }
 
+/// Nothing for the types that DLPack lacks, or packs otherwise.
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using enum nb::dlpack::dtype_code;
+  const bool is_complex = dtype == DType::Complex64 || dtype == DType::Complex128;
+  const auto bits = static_cast<uint8_t>(dtype == DType::String ? 0 : bits_of(dtype));
+  if (dtype == DType::Bool) return {static_cast<uint8_t>(Bool), 8, 1};
+  if (bits < (is_integer(dtype) ? 8 : 16)) return {};
+  const auto code = is_integer(dtype)          ? (is_signed(dtype) ? Int : UInt)
+                    : dtype == DType::BFloat16 ? Bfloat
+                    : is_complex               ? Complex
+                                               : Float;
+  return {static_cast<uint8_t>(code), bits, 1};
+}
+
+DeviceTensor from_dlpack(const nb::ndarray<nb::ro>& array, nb::handle provider) {
+  int code = 1;
+  while (code < kDTypeCount && dlpack_type(static_cast<DType>(code)) != array.dtype()) ++code;
+  if (code == kDTypeCount)
+    throw Error(ErrorCode::InvalidArgument, "the tensor's element type is not supported");
+  const Tensor layout(static_cast<DType>(code), Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+                      nullptr, nullptr, Shape(array.stride_ptr(), array.stride_ptr() + array.ndim()));
+  if (!layout.is_dense())
+    throw Error(ErrorCode::InvalidArgument, "a tensor on a device must be contiguous; make a copy that is");
+  return {borrow_on_device(layout.dtype(), layout.shape(), reinterpret_cast<uintptr_t>(array.data()),
+                           from_text(provider), std::make_shared<nb::ndarray<nb::ro>>(array))};
+}
+
+nb::object to_dlpack(nb::handle self) {
+  const Tensor& tensor = nb::cast<const DeviceTensor&>(self).tensor;
+  const auto [address, device_id] = pointer_on_device(tensor);
+  const nb::dlpack::dtype type = dlpack_type(tensor.dtype());
+  if (type.bits == 0) throw nb::buffer_error(("DLPack cannot describe " + to_string(tensor)).c_str());
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  auto* data = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): DLPack's convention.
+  return nb::cast(nb::ndarray<>(data, shape.size(), shape.data(), self, nullptr, type,
+                                nb::device::cuda::value, device_id),
+                  nb::rv_policy::reference);
+}
+
 }  // namespace
 
 void bind_providers(nb::module_& module) {
@@ -33,6 +74,12 @@ void bind_providers(nb::module_& module) {
                      for (const int64_t size : self.tensor.shape()) sizes.append(size);
                      return nb::tuple(sizes);
                    })
+      .def_prop_ro("pointer",
+                   [](const DeviceTensor& self) {
+                     const auto [address, device_id] = pointer_on_device(self.tensor);
+                     return nb::make_tuple(address, device_id);
+                   })
+      .def("to_dlpack", to_dlpack)
       .def("copy",
            [](const DeviceTensor& self) { return to_object(unlocked([&] { return to_host(self.tensor); })); })
       .def("update", [](const DeviceTensor& self, nb::handle array) {
@@ -43,6 +90,13 @@ void bind_providers(nb::module_& module) {
     Lenders lenders;
     return DeviceTensor{to_device(to_value(array, {}, lenders).tensor(), from_text(provider))};
   });
+  module.def("from_dlpack", from_dlpack);
+  module.def(
+      "borrow_on_device", [](uintptr_t address, nb::handle dtype, nb::handle sizes, nb::handle provider) {
+        Shape shape;
+        for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
+        return DeviceTensor{borrow_on_device(from_numpy_dtype(dtype), shape, address, from_text(provider))};
+      });
   module.def("available_providers", [] { return texts_of(available_providers()); });
   module.def("placement", placement_of);
 }

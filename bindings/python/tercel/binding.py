@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from . import _tercel
+from .environment import CUDA_PROVIDER, provider_request
 from .errors import InvalidArgument
 
 TYPE_CHECKING = False
@@ -19,17 +20,17 @@ if TYPE_CHECKING:
     Tensor = NDArray[Any] | _tercel.DeviceTensor
 
 
-def _device(device_type: str) -> str | None:
+_DLPACK_CUDA = 2
+
+
+def _device(device_type: str, device_id: int) -> str | None:
     """The provider whose memory this is, or None for main memory."""
     name = device_type.lower()
-    if name != "cpu" and (name != "webgpu" or name not in _tercel.available_providers()):
+    if name != "cpu" and (name not in ("cuda", "webgpu") or name not in _tercel.available_providers()):
         raise InvalidArgument(f'this build has no memory on {device_type!r}; use "cpu"')
+    if name == "cuda":
+        return provider_request(CUDA_PROVIDER, {"device_id": str(device_id)})
     return None if name == "cpu" else name
-
-
-def _require_cpu(device_type: str) -> None:
-    if _device(device_type):
-        raise InvalidArgument(f"memory on {device_type!r} has no address; bind an OrtValue instead")
 
 
 def _dtype(element_type: ElementType) -> np.dtype[Any]:
@@ -38,8 +39,8 @@ def _dtype(element_type: ElementType) -> np.dtype[Any]:
     return _tercel.numpy_dtype(number)
 
 
-def _array_at(address: int, element_type: ElementType, shape: Sequence[int]) -> NDArray[Any]:
-    """An array on memory that the caller keeps alive."""
+def _tensor_at(address: int, element_type: ElementType, shape: Sequence[int], device: str | None) -> Tensor:
+    """A tensor on memory that the caller keeps alive."""
     import ctypes
 
     import numpy as np
@@ -47,6 +48,8 @@ def _array_at(address: int, element_type: ElementType, shape: Sequence[int]) -> 
     dtype = _dtype(element_type)
     if dtype.hasobject:
         raise InvalidArgument("strings cannot be bound by address")
+    if device:
+        return _tercel.borrow_on_device(address, dtype, list(shape), device)
     size = math.prod(shape) * dtype.itemsize
     if size <= 0:
         return np.empty(shape, dtype)
@@ -81,7 +84,7 @@ class OrtValue:
     ) -> OrtValue:
         import numpy as np
 
-        array, device = np.asarray(numpy_obj, order="C"), _device(device_type)
+        array, device = np.asarray(numpy_obj, order="C"), _device(device_type, device_id)
         return cls(_tercel.to_device(array, device) if device else array)
 
     @classmethod
@@ -103,13 +106,15 @@ class OrtValue:
     ) -> OrtValue:
         import numpy as np
 
-        return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
+        return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type, device_id)
 
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
         import numpy as np
 
-        return cls(np.from_dlpack(data))
+        kind, device_id = data.__dlpack_device__()
+        device = _device("cuda" if kind == _DLPACK_CUDA else "cpu", device_id)
+        return cls(_tercel.from_dlpack(data.__dlpack__(), device) if device else np.from_dlpack(data))
 
     def _tensor(self) -> Tensor:
         if not self.is_tensor():
@@ -157,8 +162,8 @@ class OrtValue:
         return math.prod(self.shape()) * self._tensor().dtype.itemsize
 
     def data_ptr(self) -> int:
-        _require_cpu(self.device_name())
-        return self.numpy().ctypes.data
+        tensor = self._tensor()
+        return tensor.pointer[0] if isinstance(tensor, _tercel.DeviceTensor) else tensor.ctypes.data
 
     def device_name(self) -> str:
         return self._contents.device if isinstance(self._contents, _tercel.DeviceTensor) else "cpu"
@@ -167,11 +172,18 @@ class OrtValue:
         return self.numpy().astype(self.numpy().dtype if dtype is None else dtype, copy=bool(copy))
 
     def __dlpack__(self, **options: Any) -> Any:
-        _require_cpu(self.device_name())
-        return self.numpy().__dlpack__(**options)
+        tensor = self._tensor()
+        if not isinstance(tensor, _tercel.DeviceTensor):
+            return tensor.__dlpack__(**options)
+        if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError("a device's tensor is only shared where it is; numpy() copies it")
+        return tensor.to_dlpack()  # Runs return only once they are done, so any stream may read it.
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        tensor = self._tensor()
+        if isinstance(tensor, _tercel.DeviceTensor):
+            return _DLPACK_CUDA, tensor.pointer[1]
+        return tensor.__dlpack_device__()
 
 
 class IOBinding:
@@ -201,8 +213,9 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        _require_cpu(device_type)
-        self.bind_cpu_input(name, _array_at(buffer_ptr, element_type, shape))
+        self.bind_cpu_input(
+            name, _tensor_at(buffer_ptr, element_type, shape, _device(device_type, device_id))
+        )
 
     def bind_output(
         self,
@@ -214,13 +227,13 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         """With no `buffer_ptr`, each run allocates the output anew."""
+        device = _device(device_type, device_id)
         if buffer_ptr is None:
-            self._bind_target(name, _device(device_type))
+            self._bind_target(name, device)
         elif element_type is None or shape is None:
             raise InvalidArgument("element_type and shape must be given with buffer_ptr")
         else:
-            _require_cpu(device_type)
-            self._bind_target(name, _array_at(buffer_ptr, element_type, shape))
+            self._bind_target(name, _tensor_at(buffer_ptr, element_type, shape, device))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._bind_target(name, ortvalue._tensor())
@@ -252,6 +265,6 @@ class IOBinding:
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        """Runs and copies return only once they are done."""
+        """Runs and copies wait for all that a GPU has queued, and return only once they are done."""
 
     synchronize_outputs = synchronize_inputs

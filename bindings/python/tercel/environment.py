@@ -3,11 +3,23 @@
 from . import _tercel
 
 CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
 _PROVIDERS = {
+    "cuda": CUDA_PROVIDER,
     "webgpu": "WebGpuExecutionProvider",
     "openvino": "OpenVINOExecutionProvider",
     "cpu": CPU_PROVIDER,
 }
+
+
+def provider_request(name: str, options: dict[str, str]) -> str:
+    """A provider as the library names it. CUDA is told where this Python keeps NVIDIA's wheels."""
+    if name == CUDA_PROVIDER and "library_path" not in options:
+        from importlib.util import find_spec
+
+        wheels = find_spec("nvidia")
+        options = options | {"library_path": ":".join(wheels and wheels.submodule_search_locations or [])}
+    return f"{name}:" + ";".join(f"{key}={value}" for key, value in options.items())
 
 
 def get_available_providers() -> list[str]:
@@ -20,7 +32,7 @@ def get_all_providers() -> list[str]:
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if CUDA_PROVIDER in get_available_providers() else "CPU"
 
 
 def get_build_info() -> str:
@@ -28,7 +40,7 @@ def get_build_info() -> str:
 
 
 def _accept(*args: object, **kwargs: object) -> None:
-    """Does nothing: Tercel keeps no log, sends no telemetry and needs no GPU libraries."""
+    """Does nothing: Tercel keeps no log, sends no telemetry and finds GPU libraries by itself."""
 
 
 get_version_string = _tercel.version

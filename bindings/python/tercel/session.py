@@ -8,7 +8,7 @@ import warnings
 
 from . import _tercel
 from .binding import IOBinding, OrtValue
-from .environment import CPU_PROVIDER, get_available_providers
+from .environment import CPU_PROVIDER, get_available_providers, provider_request
 from .options import RunOptions, SessionOptions
 
 TYPE_CHECKING = False
@@ -37,12 +37,7 @@ def _chosen_providers(
 
 
 def _provider_settings(chosen: dict[str, dict[str, str]]) -> dict[str, Any]:
-    return {
-        "providers": [
-            f"{name}:" + ";".join(f"{key}={value}" for key, value in options.items())
-            for name, options in chosen.items()
-        ]
-    }
+    return {"providers": [provider_request(name, options) for name, options in chosen.items()]}
 
 
 class InferenceSession(_tercel.Session):
