@@ -5,7 +5,7 @@ import pickle
 import re
 
 import pytest
-from on_provider import OPENVINO, PROVIDERS, eager, operators_on
+from on_provider import PROVIDERS, eager, operators_on
 from random_graphs.compare import check_seed
 from support import assert_same, by_name, load
 from test_backend import CASES, EXCLUDED, EXCLUDED_UNOPTIMIZED
@@ -24,8 +24,6 @@ def test_case_of_the_suite(name, provider):
     session = load(model, providers=eager(provider))
     if not operators_on(session, provider):
         pytest.skip("the provider takes none of it")
-    if provider == OPENVINO and re.fullmatch("geglu.*_expanded", name):
-        atol = 1e-6  # Its Erf is good to 3e-7, which 1 + Erf lays bare.
     reference = load(model, optimize=False)
     for inputs, _ in data_sets:
         feeds = by_name(session, inputs)

@@ -14,6 +14,14 @@ def smallest_inputs(name):
     return feeds[sizes.index(min(sizes))]
 
 
+def is_final_selection(entries):
+    """Whether these nodes, which the CPU runs, only pick and arrange the best of a detector's candidates."""
+    picking = {"TopK", "GatherElements", "Gather", "Tile", "Mod", "Div", "Cast", "Concat"}
+    arranging = {"Unsqueeze", "Squeeze", "Flatten", "Reshape", "Expand", "Transpose", "Slice", "Split"}
+    operators = [entry["op_type"] for entry in entries]
+    return not operators or (operators[0] == "TopK" and set(operators) <= picking | arranging)
+
+
 @pytest.mark.parametrize("provider", PROVIDERS)
 @pytest.mark.parametrize("name", [*catalog.FLOAT, "mobilenetv3_large_fp16"])
 def test_network(name, provider):
@@ -29,8 +37,6 @@ def test_network(name, provider):
     if provider == WEBGPU:
         assert piece_count(session) == 1
         left = [
-            e["op_type"]
-            for e in session.get_placement()
-            if e["piece"] < 0 and "shape arithmetic" not in e["reason"]
+            e for e in session.get_placement() if e["piece"] < 0 and "shape arithmetic" not in e["reason"]
         ]
-        assert not left or left[0] == "TopK"
+        assert is_final_selection(left), left

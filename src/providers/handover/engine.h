@@ -23,6 +23,9 @@ class Engine {
  public:
   virtual ~Engine() = default;
 
+  /// Its Gelu is 1 + Erf in float32, which leaves few digits below -3. It is then handed another formula.
+  bool loses_gelu_tail = false;
+
   /// The hardware, in words.
   virtual std::string device() const = 0;
   /// Whether it computes this operator of ai.onnx as the specification says.

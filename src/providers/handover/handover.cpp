@@ -1,8 +1,11 @@
 #include "providers/handover/handover.h"
 
-#include <cmath>
+#include <mutex>
 
 #include "format/onnx_writer.h"
+#include "ops/infer.h"
+#include "passes/editing.h"
+#include "providers/handover/hazards.h"
 #include "runtime/program.h"
 
 namespace tercel::handover {
@@ -11,6 +14,8 @@ namespace {
 /// For a piece whose nodes all fit any recent opset.
 constexpr int kDefaultOpset = 18;
 constexpr int64_t kIrVersion = 10;
+/// A larger constant is a weight, which no shape follows from.
+constexpr int64_t kSmallConstant = 1024;
 
 /// The opset from which on a node reads and means the same, for the operators that expansions and rewrites
 /// make; else kNewestOpset. Such nodes have the newest form, whatever the model's opset.
@@ -46,6 +51,10 @@ PlainAttributes plain_attributes(const Node& node) {
   return plain;
 }
 
+bool is_empty(const Edge& edge) {
+  return !edge.constant && edge.type.shape && std::ranges::count(*edge.type.shape, Dim(0)) > 0;
+}
+
 /// Engines tend to narrow integers and to take indices on trust, so they get none but shape arithmetic.
 std::string type_refusal(const Edge& edge) {
   const DType dtype = edge.type.dtype;
@@ -53,80 +62,71 @@ std::string type_refusal(const Edge& edge) {
   if (!is_size && dtype != DType::Float32 && dtype != DType::Float16 && dtype != DType::Bool)
     return format("it works on {}", dtype);
   if (!edge.type.shape) return "a rank is not known at load";
-  if (!edge.constant && std::ranges::count(*edge.type.shape, Dim(0)) > 0)
-    return "it works on an empty tensor";
+  if (is_empty(edge)) return "it works on an empty tensor";
   return {};
 }
 
-/// Engines recognise GELU and its like with a wide tolerance, and would put the true constant in the place of
-/// one that is merely near it.
-bool is_near_miss(const Edge& edge) {
-  constexpr float kRecognised[] = {0.044715F, 1 / 6.F, 0.70710678F, 0.79788456F, 1.41421356F};
-  if (!edge.constant || edge.constant->size() != 1 || edge.type.dtype != DType::Float32) return false;
-  return std::ranges::any_of(kRecognised, [value = to_scalar<float>(*edge.constant)](float exact) {
-    const float miss = std::abs(value / exact - 1);
-    return miss > 5e-5F && miss < 0.025F;
-  });
-}
+bool is_open(const Edge& edge) { return !to_shape(*edge.type.shape); }
 
-bool is_widened_by_scalar(const Node& node) {
-  if (node.input_count() != 2 || !node.input(1) || node.op->view) return false;
-  const auto widens = [](const Edge* scalar, const Edge* other) {
-    return scalar->constant && scalar->constant->size() == 1 && scalar->type.rank() > other->type.rank();
-  };
-  return widens(node.input(0), node.input(1)) || widens(node.input(1), node.input(0));
-}
-
-/// Tells from the shapes of a piece's inputs whether one of its tensors is empty.
-class OpenSizes {
+/// Works out a piece's tensors for the shapes of one run.
+class RunShapes {
  public:
-  explicit OpenSizes(const Graph& graph) {
-    for (const Edge* input : graph.inputs()) inputs_.push_back(*input->type.shape);
-    for (const Edge& edge : graph.edges()) {
-      for (const Dim& size : *edge.type.shape) {
-        if (!size.is_known() && std::ranges::count(sizes_, size) == 0) sizes_.push_back(size);
-      }
+  using Outputs = std::optional<std::vector<Type>>;
+
+  explicit RunShapes(Graph graph) : graph_(std::move(graph)) {}
+
+  /// Nothing if a tensor is empty, or a node cannot take these shapes.
+  Outputs outputs_for(std::span<const Tensor> inputs) const {
+    const std::scoped_lock lock(mutex_);
+    if (last_ && std::ranges::equal(inputs, last_->first, {}, &Tensor::shape)) return last_->second;
+    std::vector<Shape> shapes;
+    for (const Tensor& input : inputs) {
+      graph_.inputs()[shapes.size()]->type = Type::of(input);
+      shapes.push_back(input.shape());
     }
-  }
-
-  bool empty() const { return sizes_.empty(); }
-
-  bool has_zero(std::span<const Tensor> inputs) const {
-    const auto given = [&](const Dim& size) -> std::optional<int64_t> {
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        const auto axis = std::ranges::find(inputs_[i], size);
-        if (axis != inputs_[i].end()) return inputs[i].shape()[axis - inputs_[i].begin()];
-      }
-      return std::nullopt;
-    };
-    return std::ranges::count(inputs, 0, &Tensor::size) > 0 ||
-           std::ranges::any_of(sizes_, [&](const Dim& size) {
-             return std::ranges::all_of(size.symbols(),
-                                        [&](const Dim& symbol) { return given(symbol).has_value(); }) &&
-                    size.evaluate([&](const Dim& symbol) { return *given(symbol); }) <= 0;
-           });
+    return last_.emplace(std::move(shapes), infer()).second;
   }
 
  private:
-  std::vector<Dims> inputs_;
-  Dims sizes_;
+  Outputs infer() const {
+    if (!attempt(graph_.nodes().front(), true, [&] { infer_types(graph_); }) ||
+        std::ranges::any_of(graph_.edges(), is_empty))
+      return std::nullopt;
+    std::vector<Type> types;
+    for (const Edge* output : graph_.outputs()) types.push_back(output->type);
+    return types;
+  }
+
+  mutable std::mutex mutex_;
+  mutable Graph graph_;
+  mutable std::optional<std::pair<std::vector<Shape>, Outputs>> last_;
 };
 
 class HandedPiece final : public CompiledPiece {
  public:
-  HandedPiece(std::unique_ptr<Executable> executable, Graph graph, OpenSizes sizes)
-      : executable_(std::move(executable)), outputs_(graph.declared_outputs), sizes_(std::move(sizes)) {
-    if (sizes_.empty()) return;
+  HandedPiece(std::unique_ptr<Executable> executable, Graph graph) : executable_(std::move(executable)) {
+    for (const Edge* output : graph.outputs()) outputs_.push_back(output->type);
+    if (std::ranges::none_of(graph.edges(), is_open)) return;
+    Graph outline = graph.clone();
+    for (Edge& edge : outline.edges()) {
+      if (edge.constant && edge.constant->size() > kSmallConstant) {
+        edge.constant.reset();
+      } else if (edge.constant) {
+        edge.constant = edge.constant->clone();  // The file may change.
+      }
+    }
+    shapes_.emplace(std::move(outline));
     plain_.emplace(std::move(graph), ProgramOptions());
     caveat = "a run in which a tensor is empty takes the CPU's plain kernels";
   }
 
   bool leaves_to_cpu(std::span<const Tensor> inputs) const override {
-    return plain_ && sizes_.has_zero(inputs);
+    return shapes_ && !shapes_->outputs_for(inputs);
   }
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const override {
-    if (leaves_to_cpu(inputs)) {
+    const RunShapes::Outputs types = shapes_ ? shapes_->outputs_for(inputs) : outputs_;
+    if (!types) {
       std::vector<Value> results(outputs.size());
       plain_->run(std::vector<Value>(inputs.begin(), inputs.end()), results);
       for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = results[i].tensor();
@@ -136,21 +136,23 @@ class HandedPiece final : public CompiledPiece {
     TERCEL_CHECK(results.size() == outputs.size(), ErrorCode::Failed, "the engine gave {} outputs, not {}",
                  results.size(), outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      // The nodes that follow were optimized for these types.
-      const Type& type = outputs_[i].type;
-      const Dims shape = to_dims(results[i].shape());
-      TERCEL_CHECK(results[i].dtype() == type.dtype &&
-                       std::ranges::equal(shape, *type.shape, [](auto& a, auto& b) { return !differ(a, b); }),
-                   ErrorCode::Failed, "the engine gave {} where {} is due", results[i], type);
+      // The nodes that follow were optimized for the types at load; those of the run are more exact.
+      for (const Type* type : {&outputs_[i], &(*types)[i]}) {
+        const Dims shape = to_dims(results[i].shape());
+        TERCEL_CHECK(results[i].dtype() == type->dtype &&
+                         (!type->shape || std::ranges::equal(shape, *type->shape,
+                                                             [](auto& a, auto& b) { return !differ(a, b); })),
+                     ErrorCode::Failed, "the engine gave {} where {} is due", results[i], *type);
+      }
       outputs[i] = std::move(results[i]);
     }
   }
 
  private:
   std::unique_ptr<Executable> executable_;
-  std::vector<Graph::Declaration> outputs_;
-  OpenSizes sizes_;
-  /// For empty tensors, which engines get wrong.
+  std::vector<Type> outputs_;
+  /// Both only if some sizes are open. Engines get empty tensors wrong, and take bad shapes on trust.
+  std::optional<RunShapes> shapes_;
   std::optional<Program> plain_;
 };
 
@@ -166,10 +168,7 @@ class Handover final : public Accelerator {
       return "it lacks the operator, or this form of it";
     if (const int opset = opset_of(graph); node.opset != opset && unchanged_since(node) > opset)
       return format("it has no form in opset {}", opset);
-    if ((node.is("Mul") || node.is("Div")) && (is_near_miss(*node.input(0)) || is_near_miss(*node.input(1))))
-      return "it might take the constant for that of a known activation";
-    if (is_widened_by_scalar(node)) return "it might fuse away the axes that a one-element constant adds";
-    if (node.is("Pad") && node.input(1) && !node.input(1)->constant) return "its pads are not constant";
+    if (const std::string_view why = hazard(node); !why.empty()) return std::string(why);
     for (const auto* edges : {&node.inputs, &node.outputs}) {
       for (const Edge* edge : *edges) {
         if (std::string why = edge ? type_refusal(*edge) : ""; !why.empty()) return why;
@@ -179,7 +178,7 @@ class Handover final : public Accelerator {
   }
 
   std::unique_ptr<CompiledPiece> compile(Graph piece) const override {
-    OpenSizes sizes(piece);
+    if (engine_->loses_gelu_tail) spell_out_gelu(piece);
     int number = 0;
     for (Edge& edge : piece.edges()) {
       edge.name = format("v{}", number++);
@@ -194,7 +193,7 @@ class Handover final : public Accelerator {
     piece.name = "piece";
     Model model = {.ir_version = kIrVersion, .opsets = {{"", opset_of(piece)}}, .graph = std::move(piece)};
     std::unique_ptr<Executable> executable = engine_->compile(encode_model(model));
-    return std::make_unique<HandedPiece>(std::move(executable), std::move(model.graph), std::move(sizes));
+    return std::make_unique<HandedPiece>(std::move(executable), std::move(model.graph));
   }
 
  private:

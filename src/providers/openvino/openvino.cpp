@@ -128,9 +128,12 @@ class OpenVino final : public Engine {
     }
     // Left to itself, OpenVINO computes in 16 bits wherever that is faster.
     if (options.at("precision") != "fast") properties_["INFERENCE_PRECISION_HINT"] = "f32";
+    loses_gelu_tail = options.at("precision") != "fast";
     if (device_ == "CPU") {
       properties_["INFERENCE_NUM_THREADS"] = options.at("threads");
       properties_["ENABLE_CPU_PINNING"] = "NO";
+      // Its generated attention gives wrong results after some changes of shape, and can crash.
+      properties_["SNIPPETS_MODE"] = "DISABLE";
     }
     char* name = nullptr;
     check(ov_core_get_property(core_.get(), device_.c_str(), "FULL_DEVICE_NAME", &name),
@@ -166,6 +169,10 @@ class OpenVino final : public Engine {
         {"keep_aspect_ratio_policy", "not_larger"},
         {"keep_aspect_ratio_policy", "not_smaller"}};
     if (attributes.contains("num_outputs")) return false;  // It knows no uneven Split.
+    // It crops the result by other amounts than the specification's.
+    if (const auto pad = attributes.find("auto_pad");
+        op_type == "ConvTranspose" && pad != attributes.end() && pad->second.starts_with("SAME"))
+      return false;
     if (op_type == "InstanceNormalization" && attributes.at("rank") == "2") return false;
     return operators.contains(op_type) && std::ranges::none_of(attributes, [](const auto& attribute) {
              return departures.contains({attribute.first, attribute.second});
