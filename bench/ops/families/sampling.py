@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bench.ops.case import Cases, Input, Pick, const, f32, fed, i64, op, u8
+from bench.ops.case import Cases, Input, Pick, const, f16, f32, fed, i64, op, u8
 from bench.store import Array
 
 
@@ -48,6 +48,8 @@ def images(n: Pick) -> Cases:
     yield op("GridSample", f32(8, c // 2, side, side), f32(8, n(4, 300), 4, 2, low=-1, high=1))
     yield op("GridSample", f32(n(4, 1000), 1, 24, 32), f32(n(4, 1000), 9, 9, 2, low=-1, high=1))
     yield op("GridSample", f32(1, 4, *[side // 2] * 3), f32(1, *[side // 2] * 3, 3, low=-1, high=1))
+    yield op("Resize", f16(1, c, side, side), None, twice)
+    yield op("Resize", u8(1, 1, large, large), None, twice)
     yield op("AffineGrid", f32(1, 2, 3), [1, 3, large, large])
 
 

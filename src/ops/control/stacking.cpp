@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/parallel.h"
 #include "core/strided.h"
 #include "ops/op.h"
 
@@ -18,7 +19,7 @@ Tensor slice_at(const Tensor& tensor, int axis, int64_t index) {
 Tensor join_tensors(std::span<const Value> items, int64_t axis, bool is_new_axis) {
   const Tensor& first = items[0].tensor();
   const int along = normalize_axis(axis, first.rank() + is_new_axis);
-  int64_t length = 0;
+  Shape starts = {0};
   for (const Value& item : items) {
     const Tensor& tensor = item.tensor();
     bool fits = tensor.dtype() == first.dtype() && tensor.rank() == first.rank();
@@ -26,27 +27,37 @@ Tensor join_tensors(std::span<const Value> items, int64_t axis, bool is_new_axis
       fits = tensor.dim(i) == first.dim(i) || (i == along && !is_new_axis);
     TERCEL_CHECK(fits, "{} and {} cannot be {} along axis {}", first, tensor,
                  is_new_axis ? "stacked" : "joined", axis);
-    length = checked_add(length, is_new_axis ? 1 : tensor.dim(along));
+    starts.push_back(checked_add(starts.back(), is_new_axis ? 1 : tensor.dim(along)));
   }
   Shape shape = first.shape();
   if (is_new_axis) shape.insert(shape.begin() + along, 0);
-  shape[along] = length;
+  shape[along] = starts.back();
 
   Tensor result = Tensor::empty(first.dtype(), shape);
   if (result.size() == 0) return result;
   const bool is_end_to_end = element_count(shape, 0, along) == 1 && first.dtype() != DType::String;
-  int64_t start = 0;
-  for (const Value& item : items) {
-    const Tensor& tensor = item.tensor();
-    const int64_t count = is_new_axis ? 1 : tensor.dim(along);
-    if (count == 0) continue;
-    if (is_end_to_end && tensor.is_dense()) {
-      const size_t offset = start * result.stride(along) * size_of(first.dtype());
+  constexpr int64_t kGrain = 32768;
+  const auto place = [&](int64_t i) {
+    const Tensor& tensor = items[i].tensor();
+    if (tensor.size() == 0) return;
+    if (is_end_to_end && tensor.is_dense() && tensor.size() < kGrain) {
+      const size_t offset = starts[i] * result.stride(along) * size_of(first.dtype());
       std::memcpy(static_cast<std::byte*>(result.raw()) + offset, tensor.raw(), tensor.bytes());
     } else {
-      copy(tensor, is_new_axis ? slice_at(result, along, start) : narrow(result, along, start, count));
+      copy(tensor, is_new_axis ? slice_at(result, along, starts[i])
+                               : narrow(result, along, starts[i], tensor.dim(along)));
     }
-    start += count;
+  };
+  // Threads share out the small items, and then the elements of each large one.
+  const auto is_small = [&](int64_t i) { return items[i].tensor().size() < kGrain; };
+  parallel_for(std::ssize(items), ceil_div(kGrain * std::ssize(items), result.size()),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t i = begin; i < end; ++i) {
+                   if (is_small(i)) place(i);
+                 }
+               });
+  for (int64_t i = 0; i < std::ssize(items); ++i) {
+    if (!is_small(i)) place(i);
   }
   return result;
 }

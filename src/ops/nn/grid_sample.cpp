@@ -149,6 +149,14 @@ void infer_affine_grid(InferContext& context) {
   context.set_shape(0, shape);
 }
 
+template <int kRank, class T>
+void write_points(const std::vector<double>& across, const double (&slopes)[3], const double (&offsets)[3],
+                  T* __restrict to) {
+  for (const double x : across) {
+    for (int k = 0; k < kRank; ++k) *to++ = static_cast<T>(slopes[k] * x + offsets[k]);
+  }
+}
+
 template <class T>
 void run_affine_grid(RunContext& context) {
   const Tensor& grid = context.output();
@@ -161,17 +169,17 @@ void run_affine_grid(RunContext& context) {
   std::vector<double> across(width);
   for (int64_t i = 0; i < width; ++i) across[i] = coordinate(i, width);
   parallel_items(element_count(grid.shape(), 0, rank), width * rank, [&](int64_t row) {
-    double point[3] = {};
+    double point[3] = {}, slopes[3] = {}, offsets[3] = {};
     int64_t item = row;
     for (int j = 1; j < rank; item /= grid.dim(rank - j++))
       point[j] = coordinate(item % grid.dim(rank - j), grid.dim(rank - j));
     for (int k = 0; k < rank; ++k) {
       const T* theta = context.input(0).data<T>() + (item * rank + k) * (rank + 1);
-      double offset = theta[rank];
-      for (int j = 1; j < rank; ++j) offset += theta[j] * point[j];
-      T* to = grid.data<T>() + row * width * rank + k;
-      for (int64_t i = 0; i < width; ++i) to[i * rank] = static_cast<T>(theta[0] * across[i] + offset);
+      std::tie(slopes[k], offsets[k]) = std::pair(theta[0], theta[rank]);
+      for (int j = 1; j < rank; ++j) offsets[k] += theta[j] * point[j];
     }
+    (rank == 2 ? write_points<2, T> : write_points<3, T>)(across, slopes, offsets,
+                                                          grid.data<T>() + row * width * rank);
   });
 }
 

@@ -1,6 +1,8 @@
 // Softmax, its relatives, and the losses built on it.
 #include "ops/nn/softmax.h"
 
+#include <numeric>
+
 #include "ops/builder.h"
 #include "ops/nn/loops.h"
 
@@ -97,21 +99,30 @@ void run_loss(RunContext& context) {
   const Reduction reduction = reduction_of(context.attributes);
   const int64_t classes = x.dim(1), plane = plane_size(x);
   T* y = context.output().data<T>();
-  double total = 0, total_weight = 0;
-  const T* scores = x.data<T>();
-  for (int64_t i = 0, pixel = 0; i < std::ssize(targets); ++i, ++pixel) {
-    if (pixel == plane) scores += classes * std::exchange(pixel, 0);
-    double loss = 0;
-    if (const int64_t target = targets[i]; !ignores || target != ignored) {
-      TERCEL_CHECK(target >= 0 && target < classes, "target {} is not one of the {} classes", target,
-                   classes);
-      const double weight = weights ? weights[target] : 1;
-      loss = -weight * scores[target * plane + pixel];
-      total_weight += weight;
+  // Blocks of a fixed size keep the sums the same on any number of threads.
+  constexpr int64_t kBlock = 4096;
+  std::vector<double> totals(ceil_div(std::ssize(targets), kBlock)), total_weights = totals;
+  parallel_items(std::ssize(totals), 4 * kBlock, [&](int64_t block) {
+    const int64_t first = block * kBlock, end = std::min<int64_t>(first + kBlock, std::ssize(targets));
+    const T* scores = x.data<T>() + first / plane * classes * plane;
+    double sum = 0, weight_sum = 0;
+    for (int64_t i = first, pixel = first % plane; i < end; ++i, ++pixel) {
+      if (pixel == plane) scores += classes * std::exchange(pixel, 0);
+      double loss = 0;
+      if (const int64_t target = targets[i]; !ignores || target != ignored) {
+        TERCEL_CHECK(target >= 0 && target < classes, "target {} is not one of the {} classes", target,
+                     classes);
+        const double weight = weights ? weights[target] : 1;
+        loss = -weight * scores[target * plane + pixel];
+        weight_sum += weight;
+      }
+      sum += loss;
+      if (reduction == Reduction::None) y[i] = static_cast<T>(loss);
     }
-    total += loss;
-    if (reduction == Reduction::None) y[i] = static_cast<T>(loss);
-  }
+    std::tie(totals[block], total_weights[block]) = std::pair(sum, weight_sum);
+  });
+  const double total = std::accumulate(totals.begin(), totals.end(), 0.0);
+  const double total_weight = std::accumulate(total_weights.begin(), total_weights.end(), 0.0);
   if (reduction != Reduction::None)
     *y = static_cast<T>(reduction == Reduction::Mean ? total / total_weight : total);
 }
