@@ -33,7 +33,7 @@ def test_transposed(seed):
     net = Net(seed)
     rng = net.rng
     rank, groups = pick(rng, 1, 2, 2, 3), pick(rng, 1, 1, 3)
-    channels, filters = pick(rng, 1, 7, 40), pick(rng, 4, 19, 70) if groups > 1 or seed % 4 else 1
+    channels, filters = pick(rng, 1, 7, 40), pick(rng, 1, 3, 4, 19, 70) if groups > 1 or seed % 4 else 1
     if seed % 7 == 0:
         groups, channels, filters = pick(rng, 3, 16, 110), 1, 1
     strides = sizes(rng, rank, 1, 4)
@@ -49,6 +49,21 @@ def test_transposed(seed):
     weights = floats(rng, groups * channels, filters, *sizes(rng, rank, 1, 4)) / 8
     settings = {"group": groups, "strides": strides, "dilations": sizes(rng, rank, 1, 2), **padding}
     net.check(convolve(net, x, weights, "ConvTranspose", **settings), kernel="ConvTranspose")
+    bias = floats(rng, groups * filters)
+    given = net.input(weights), pick(rng, None, bias, net.input(bias))
+    net.check(net("ConvTranspose", net.image(x), *given, **settings), kernel="ConvTranspose")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_depthwise_filters_that_come_at_run_time(seed):
+    net = Net(seed)
+    rng = net.rng
+    rank, channels = pick(rng, 1, 2, 2, 3), pick(rng, 2, 16, 70)
+    size, kernel, bias = sizes(rng, rank, 4, 9), sizes(rng, rank, 1, 4), floats(rng, channels)
+    given = net.input(floats(rng, channels, 1, *kernel)), pick(rng, None, bias, net.input(bias))
+    y = net("Conv", net.image(floats(rng, 2, channels, *size)), *given, group=channels, pads=[1] * 2 * rank)
+    shape = [2, channels, *(length + 3 - taps for length, taps in zip(size, kernel, strict=True))]
+    net.check(net.finish(y, shape), kernel="depthwise of two inputs")
 
 
 @pytest.mark.parametrize("seed", range(40))

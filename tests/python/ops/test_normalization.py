@@ -101,3 +101,12 @@ def test_bad_normalizations():
     expect_error("split into 3 groups", "GroupNormalization", [x, three, three], num_groups=3)
     expect_error("axis", "Softmax", [x], axis=3)
     expect_error("not one of the 4 classes", "NegativeLogLikelihoodLoss", [x, np.full((2, 5), 4)])
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_a_loss_over_many_pixels(reduction):
+    rng = np.random.default_rng(0)
+    scores, targets = normal(rng, 3, 4, 50, 61), rng.integers(0, 4, (3, 50, 61))
+    losses = -np.take_along_axis(scores, targets[:, None], 1)[:, 0]
+    expected = losses if reduction == "none" else np.float32(losses.mean(dtype=np.float64))
+    expect("NegativeLogLikelihoodLoss", [scores, targets], expected, reduction=reduction)

@@ -150,7 +150,7 @@ bool lower_conv(const Lowering& lowering, Node& node) {
   const Tensor* bias = constant_of(node.input(2));
   int64_t groups = node.attributes.integer("group", 1);
   if (!weights || (node.input(2) && !bias)) {
-    attach_kernel(node, make_unpacked_conv(node));
+    if (!lower_unpacked_blend(lowering, node)) attach_kernel(node, make_unpacked_conv(node));
     return true;
   }
   if (weights->rank() < 3 || weights->size() == 0 || groups < 1 || weights->dim(0) % groups != 0 ||

@@ -68,7 +68,8 @@ std::shared_ptr<const Kernel> make_dilated_conv(const Lowering& lowering, const 
 std::shared_ptr<const Kernel> make_patch_conv(const Lowering& lowering, const ConvLayer& layer);
 /// Suits every layer.
 std::shared_ptr<const Kernel> make_direct_conv(const Lowering& lowering, const ConvLayer& layer);
-/// For a node whose weights or bias are not constant.
+/// For a node whose weights or bias are not constant. The first takes a ConvTranspose or a depthwise Conv.
+bool lower_unpacked_blend(const Lowering& lowering, Node& node);
 std::shared_ptr<const Kernel> make_unpacked_conv(const Node& node);
 
 /// A Conv on actual shapes. Its output is declared, channels last.

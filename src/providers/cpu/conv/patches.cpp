@@ -3,6 +3,7 @@
 // a vector.
 #include <numeric>
 
+#include "ops/reference.h"
 #include "providers/cpu/blend.h"
 #include "providers/cpu/conv/conv.h"
 #include "providers/cpu/product.h"
@@ -36,8 +37,10 @@ BlendAxis terms_of(const WindowAxis& axis, bool is_transposed, int64_t pixel_str
   return table;
 }
 
-/// Makes the node's output from pixels that lie `pitch` apart.
-Blend blend_of(const BindContext& context, int64_t pitch, int64_t patch_step, int64_t channels) {
+/// Makes the node's output from pixels that lie `pitch` apart, each of `layers` rows that have their own
+/// taps.
+Blend blend_of(const BindContext& context, int64_t pitch, int64_t patch_step, int64_t channels,
+               int64_t layers = 1) {
   const bool is_transposed = context.node.is("ConvTranspose");
   const Window window = (is_transposed ? conv_transpose_window : conv_window)(
       context.node.attributes, context.input(0).shape(), context.input(1).shape());
@@ -48,7 +51,11 @@ Blend blend_of(const BindContext& context, int64_t pitch, int64_t patch_step, in
     pitch *= window[i].input;
     tap_step *= window[i].kernel;
   }
-  axes[0] = BlendAxis::plain(context.input(0).dim(0), pitch);
+  BlendAxis rows;
+  for (int64_t i = 0; i < layers; ++i)
+    rows.terms.push_back({i * channels, 1, static_cast<int32_t>(i * tap_step)});
+  rows.close();
+  axes[0] = merged(BlendAxis::plain(context.input(0).dim(0), pitch), rows);
   return {std::move(axes), channels};
 }
 
@@ -73,35 +80,71 @@ class BlendingConv : public Kernel {
   Epilogue epilogue_;
 };
 
-/// With a filter for each channel there are no patches to make.
-class DepthwiseTranspose final : public BlendingConv {
+/// The weights or the bias of a kernel that is given them at each run, with their axes in `order`.
+const Tensor* given_input(BindContext& context, bool is_given, int index, const Shape& order = {}) {
+  return is_given && context.has(index) ? &context.dense_input(index, order) : nullptr;
+}
+
+/// With few filters to a group there are no patches to make: each channel is repeated for its filters, and a
+/// vector then spans groups.
+class NarrowGroups final : public BlendingConv {
  public:
-  DepthwiseTranspose(const Tensor& weights, ChannelAffine affine, Epilogue epilogue)
+  /// Whether it takes weights [C, M / groups, kernel...].
+  static bool suits(const Shape& weights, int64_t groups) {
+    constexpr int64_t kMostFilters = 3;
+    return groups > 1 && weights[1] <= kMostFilters;
+  }
+
+  /// For weights that come at run time.
+  NarrowGroups(int64_t groups, const Epilogue& epilogue) : BlendingConv(epilogue), groups_(groups) {}
+  NarrowGroups(const Tensor& weights, int64_t groups, ChannelAffine affine, const Epilogue& epilogue)
       : BlendingConv(epilogue),
-        filters_(permute(weights.dense().reshaped({weights.dim(0), weights.size() / weights.dim(0)}), {1, 0})
-                     .clone()),
+        groups_(groups),
+        filters_(by_tap(weights.dense()).clone()),
         affine_(std::move(affine)) {
     for (int64_t i = 0; i < filters_.size() && !affine_.factors.empty(); ++i)
-      filters_.data<float>()[i] *= affine_.factors[i % weights.dim(0)];
+      filters_.data<float>()[i] *= affine_.factors[i % affine_.factors.size()];
   }
 
   Work bind_rows(BindContext& context, const Tensor& input, int64_t pitch,
                  const BoundEpilogue& epilogue) const override {
-    context.describe("ConvTranspose depthwise");
-    return [this, &input, epilogue, blend = blend_of(context, pitch, 0, input.dim(1))] {
+    context.describe(context.node.is("Conv") ? "Conv depthwise of two inputs"
+                                             : "ConvTranspose in narrow groups");
+    const Tensor *weights = given_input(context, !filters_.raw(), 1),
+                 *bias = given_input(context, !filters_.raw(), 2);
+    const Tensor& filters = weights ? context.scratch(DType::Float32, by_tap(*weights).shape()) : filters_;
+    const int64_t layers = filters.dim(0), each = filters.dim(3), width = groups_ * each;
+    const Tensor& rows =
+        layers * each == 1
+            ? input
+            : context.scratch(DType::Float32, {input.size() / input.dim(1), layers, groups_, each});
+    return [=, this, &input, &filters, &rows,
+            blend = blend_of(context, &rows == &input ? pitch : layers * width, 0, width, layers)] {
+      if (weights) copy(by_tap(*weights), filters);
+      if (&rows != &input) copy(input.view(rows.shape(), {pitch, 1, layers, 0}), rows);
       epilogue.run([&](const Finish& finish) {
-        blend.run(input.data<float>(), finish, affine_.bias_or_null(), filters_.data<float>());
+        blend.run(rows.data<float>(), finish, bias ? bias->data<float>() : affine_.bias_or_null(),
+                  filters.data<float>());
       });
     };
   }
 
  private:
+  /// Dense weights as [channel of a group, tap, group, filter].
+  Tensor by_tap(const Tensor& weights) const {
+    const int64_t taps = element_count(weights.shape(), 2, weights.rank());
+    return permute(weights.reshaped({groups_, weights.dim(0) / groups_, weights.dim(1), taps}), {1, 3, 0, 2});
+  }
+
+  int64_t groups_;
   Tensor filters_;
   ChannelAffine affine_;
 };
 
 class PatchConv final : public BlendingConv {
  public:
+  /// For weights that come at run time.
+  PatchConv(int64_t filters, const Epilogue& epilogue) : BlendingConv(epilogue), filters_(filters) {}
   /// `weights` are [C, M / groups, kernel...].
   PatchConv(const Lowering& lowering, const Tensor& weights, int64_t groups, ChannelAffine affine,
             Epilogue epilogue)
@@ -122,16 +165,32 @@ class PatchConv final : public BlendingConv {
 
   Work bind_rows(BindContext& context, const Tensor& input, int64_t pitch,
                  const BoundEpilogue& epilogue) const override {
-    const int64_t groups = std::ssize(groups_);
+    const Tensor* weights = given_input(context, groups_.empty(), 1, channels_last(input.rank()));
+    const Tensor* bias = given_input(context, groups_.empty(), 2);
+    const int64_t groups = context.node.attributes.integer("group", 1);
+    std::vector<PackedMatrix> own;
+    if (weights)
+      own.assign(groups, PackedMatrix(weights->dim(0) / groups, weights->size() / weights->dim(0)));
+    const PackedMatrix& layout = weights ? own[0] : groups_[0];
+    const Tensor* memory = weights ? &context.scratch(DType::UInt8, {groups, layout.bytes()}) : nullptr;
     const int64_t pixels = input.size() / input.dim(1);
-    const Tensor& patches = context.scratch(DType::Float32, {pixels, groups, groups_[0].columns});
+    const Tensor& patches = context.scratch(DType::Float32, {pixels, groups, layout.columns});
     context.describe(context.node.is("ConvTranspose") ? "ConvTranspose" : "Conv by patches",
-                     2.0 * static_cast<double>(patches.size()) * static_cast<double>(groups_[0].depth));
-    return [=, this, &input, &patches, blend = blend_of(context, patches.stride(0), filters_, filters_)] {
-      const PackedMatrix& first = groups_[0];
+                     2.0 * static_cast<double>(patches.size()) * static_cast<double>(layout.depth));
+    return [=, this, &input, &patches,
+            blend = blend_of(context, patches.stride(0), filters_, filters_)]() mutable {
+      const std::vector<PackedMatrix>& packed = weights ? own : groups_;
+      const PackedMatrix& first = packed[0];
+      for (int64_t group = 0; group < std::ssize(own); ++group) {
+        own[group].data = static_cast<std::byte*>(memory->raw()) + group * first.bytes();
+        const float* source = weights->data<float>() + group * first.depth * first.columns;
+        for (int64_t i = 0; i < first.panel_count; ++i)
+          own[group].pack_panel(i, {source, first.depth, first.columns, first.columns, 1});
+      }
+      const float* biases = bias ? bias->data<float>() : bias_.empty() ? nullptr : bias_.data();
       if (pixels > 0) {
         Product(groups, pixels, first)
-            .run([&](int64_t group) { return Product::Item{&groups_[group], 0, group * first.columns}; },
+            .run([&](int64_t group) { return Product::Item{&packed[group], 0, group * first.columns}; },
                  [&](int64_t group, int64_t begin, int64_t end, const std::byte** pointers) {
                    point_at_rows(input.data<float>() + begin * pitch + group * first.depth, pitch,
                                  end - begin, pointers);
@@ -142,7 +201,7 @@ class PatchConv final : public BlendingConv {
       epilogue.run([&](const Finish& finish) {
         for (int64_t group = 0; group < groups; ++group) {
           blend.run(patches.data<float>() + group * first.columns, from_column(finish, group * filters_),
-                    bias_.empty() ? nullptr : &bias_[group * filters_]);
+                    biases ? biases + group * filters_ : nullptr);
         }
       });
     };
@@ -172,27 +231,34 @@ std::shared_ptr<const Kernel> make_patch_conv(const Lowering& lowering, const Co
   return std::make_shared<PatchConv>(lowering, by_channel, 1, layer.affine, layer.epilogue);
 }
 
+bool lower_unpacked_blend(const Lowering& lowering, Node& node) {
+  const auto shape = known_shape(node.input(1)->type);
+  if (!shape || shape->size() < 3 || element_count(*shape) == 0) return false;
+  const int64_t groups = node.attributes.integer("group", 1);
+  if (node.is("Conv") && (groups == 1 || (*shape)[0] != groups || (*shape)[1] != 1)) return false;
+  const Epilogue epilogue = Epilogue::absorb(lowering, node, 3);
+  NarrowGroups::suits(*shape, groups)
+      ? attach_kernel(node, std::make_shared<NarrowGroups>(groups, epilogue))
+      : attach_kernel(node, std::make_shared<PatchConv>((*shape)[1], epilogue));
+  return true;
+}
+
 bool lower_conv_transpose(const Lowering& lowering, Node& node) {
-  // Narrower groups would leave most lanes idle.
-  constexpr int64_t kFewestFilters = 4;
   if (!node.is("ConvTranspose") || !is_float32(node.input(0)) || !is_float32(node.input(1))) return false;
   const Tensor* weights = constant_of(node.input(1));
   const Tensor* bias = constant_of(node.input(2));
   const int64_t groups = node.attributes.integer("group", 1);
-  if (!weights || weights->rank() < 3 || weights->size() == 0 || groups < 1 ||
-      weights->dim(0) % groups != 0) {
+  if (!weights || (node.input(2) && !bias)) return lower_unpacked_blend(lowering, node);
+  if (weights->rank() < 3 || weights->size() == 0 || groups < 1 || weights->dim(0) % groups != 0)
     return false;
-  }
-  const bool is_depthwise = groups > 1 && groups == weights->dim(0) && weights->dim(1) == 1;
-  if (groups > 1 && !is_depthwise && weights->dim(1) < kFewestFilters) return false;
   const int64_t filters = groups * weights->dim(1);
-  if (node.input(2) && (!bias || bias->size() != filters)) return false;
+  if (bias && bias->size() != filters) return false;
   ChannelAffine affine;
   if (bias) affine.bias = to_vector<float>(*bias);
   affine.absorb(lowering, node, 1 - weights->rank(), filters);
   const Epilogue epilogue = Epilogue::absorb(lowering, node, 3);
-  if (is_depthwise) {
-    attach_kernel(node, std::make_shared<DepthwiseTranspose>(*weights, std::move(affine), epilogue));
+  if (NarrowGroups::suits(weights->shape(), groups)) {
+    attach_kernel(node, std::make_shared<NarrowGroups>(*weights, groups, std::move(affine), epilogue));
   } else {
     attach_kernel(node, std::make_shared<PatchConv>(lowering, *weights, groups, std::move(affine), epilogue));
   }
