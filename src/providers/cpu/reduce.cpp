@@ -25,7 +25,8 @@ struct Blocks {
     int run = 3;
     for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
       if (shape[*axis] == 1) continue;
-      if (reduced[*axis] != (run % 2 == 0) && --run < 0) return std::nullopt;
+      if (reduced[*axis] != (run % 2 == 0)) --run;
+      if (run < 0) return std::nullopt;
       sizes[run] *= shape[*axis];
     }
     return Blocks{sizes[0], sizes[1], sizes[2], sizes[3]};

@@ -53,11 +53,13 @@ struct Products {
     // A copy of these columns is worth it if many rows read them: a wide stride would crowd a few cache sets.
     Vector packed[kMostBlockDepth][kVectors];
     if (block.column_stride != 1 || (kVectors > 1 && block.rows > 16)) {
-      for (int64_t k = 0; k < block.depth; ++k) {
-        const T* from = static_cast<const T*>(block.right) + k * block.depth_stride;
-        if (block.column_stride == 1) std::memcpy(packed[k], from, sizeof packed[k]);
-        for (int64_t j = 0; j < kVectors * count && block.column_stride != 1; ++j)
-          reinterpret_cast<T*>(packed[k])[j] = from[j * block.column_stride];
+      const T* from = static_cast<const T*>(block.right);
+      for (int64_t k = 0; k < block.depth && block.column_stride == 1; ++k)
+        std::memcpy(packed[k], from + k * block.depth_stride, sizeof packed[k]);
+      for (int64_t j = 0; j < kVectors * count && block.column_stride != 1;
+           ++j, from += block.column_stride) {
+        for (int64_t k = 0; k < block.depth; ++k)
+          reinterpret_cast<T*>(packed[k])[j] = from[k * block.depth_stride];
       }
       block.right = packed;
       block.depth_stride = kVectors * kWidth;
