@@ -129,7 +129,7 @@ def main() -> bool:
     parser.add_argument("--size", choices=SIZES)
     parser.add_argument("--threads", type=int, default=2, help="for both engines (default: 2)")
     parser.add_argument("--screen", action="store_true", help="one thread, by CPU time: quick, and rough")
-    parser.add_argument("--seconds", type=float, default=0.024, help="per case and engine")
+    parser.add_argument("--seconds", type=float, default=0.015, help="per case and engine")
     parser.add_argument("--worst", type=int, default=25, help="how many cases to list (default: 25)")
     parser.add_argument("--json", type=Path, help="write every case's times here")
     arguments = parser.parse_args()

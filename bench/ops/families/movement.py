@@ -49,6 +49,7 @@ def cases(n: Pick) -> Cases:
     yield op("Tile", i64(1, boxes // 4, 1), [1, 1, 80])
 
     yield op("Identity", x)
+    yield op("Dropout", x)
     yield op("Reshape", x, [-1, 16])
     yield op("Flatten", image)
     yield op("Squeeze", image, [0])

@@ -19,8 +19,10 @@ def cases(n: Pick) -> Cases:
     yield op("Gemm", f32(m, k), const(f32(k, k)), const(f32(k)), transB=1)
     yield op("Gemm", f32(1, k), const(f32(n(10, 1000), k)), const(f32(n(10, 1000))), transB=1)
     yield op("Gemm", f32(k, m), f32(k, m), f32(m, m), transA=1, alpha=0.5, beta=2.0)
+    yield op("com.microsoft.FusedGemm", f32(m, k), const(f32(k, k)), const(f32(k)), activation="Relu")
 
     q, side = f32(1, heads, tokens, depth), n(4, 40)
+    yield op("com.microsoft.FusedMatMul", q, q, transB=1, alpha=0.125)
     yield op("Einsum", q, q, equation="bhid,bhjd->bhij")
     yield op("Einsum", f32(1, heads, tokens, tokens), q, equation="bhij,bhjd->bihd")
     yield op("Einsum", f32(1, m, k), const(f32(k, heads, depth)), equation="bsd,dhk->bshk")
