@@ -15,7 +15,7 @@ NETWORKS := --deselect '$(ONNX_SUITE)::test_case[network_'
 # Debian has none of the text and image libraries for Windows.
 TEXT_AND_IMAGES := $(foreach case,image_decoder regex_full_match strnorm,--deselect '$(ONNX_SUITE)::test_case[$(case)')
 
-.PHONY: test-arm test-arm-loops test-windows build-for-arm build-for-windows lint-workflows
+.PHONY: test-arm test-arm-loops test-windows test-apple-syntax build-for-arm build-for-windows lint-workflows
 
 test-arm: test-arm-loops test-arm-on-cortex-a53 test-arm-on-cortex-a76 test-arm-on-max
 
@@ -56,6 +56,24 @@ build-for-windows: | packages
 	  cmake --preset windows -DTERCEL_TESTS=ON -DTERCEL_TEXT=OFF -DTERCEL_IMAGES=OFF -DTERCEL_NPZ=OFF
 	cmake --build build-windows --target all tercel_runner tercel_ort_client
 	mkdir -p .cache/wine
+
+# Parses for macOS what the web build, which also uses libc++, leaves out or skips. Zig's package has Clang 19, as Xcode
+# 16.3 does, with Darwin's C headers and libc++'s marks of what each release of macOS has.
+ZIG := $(CURDIR)/.cache/zig/ziglang
+APPLE_SOURCES = $(wildcard src/core/*.cpp src/c_api/*.cpp src/quantize/*.cpp src/tools/*.cpp cli/*.cpp \
+  bindings/onnxruntime/*.cpp src/providers/cpu/isa.cpp src/providers/cpu/kernels/integer/*.cpp) \
+  $(shell grep -rl '<filesystem>' src/format)
+APPLE_FLAGS := -std=c++20 -fsyntax-only -Werror=unguarded-availability -target arm64-apple-macos13.4 \
+  -march=armv8.2-a+fp16+dotprod+i8mm -nostdinc -Iinclude -Isrc -Ibuild/generated \
+  $(addprefix -isystem $(ZIG)/lib/,libcxx/include libcxxabi/include include libc/include/any-macos-any) \
+  -idirafter /usr/include -D_LIBCPP_ABI_VERSION=1 -D_LIBCPP_ABI_NAMESPACE=__1 -D_LIBCPP_PSTL_BACKEND_SERIAL \
+  -D_LIBCPP_HARDENING_MODE=_LIBCPP_HARDENING_MODE_NONE -DTERCEL_BUILDING -DTERCEL_ISA=NeonI8mm -DTERCEL_ORT_MINOR=0
+
+test-apple-syntax: build $(ZIG)
+	@printf '%s\n' $(APPLE_SOURCES) | xargs -n1 $(ZIG)/zig clang $(APPLE_FLAGS)
+
+$(ZIG): | .venv/.build-installed
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --target $(@D) ziglang==0.14.1
 
 # actionlint comes from conda-forge.
 lint-workflows:
