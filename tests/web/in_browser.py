@@ -15,6 +15,7 @@ import tercel
 from bench import browser
 
 BEYOND_THE_PACKAGE = ("JavaScript has no array for", "is not one of float32", "this build")
+tercel.isa = lambda: "baseline"  # The page's, whatever this machine has.
 
 
 def pytest_addoption(parser):
