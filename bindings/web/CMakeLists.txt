@@ -19,7 +19,8 @@ endfunction()
 
 # A page waits for every byte, so only the layers where a run spends its time are compiled for speed.
 tercel_optimize(-O2 core runtime cpu vision)
-tercel_optimize(-Os graph format ops passes gpu handover api web)
+tercel_optimize(-Os ops)
+tercel_optimize(-Oz graph format passes gpu handover api web)
 
 function(tercel_module name)
   add_executable(${name})

@@ -1,5 +1,7 @@
 // The one place where fmt's implementation is compiled, so that the library needs no libfmt at run time.
 #define FMT_HEADER_ONLY
+// No message follows a locale, and the library's support for them is large.
+#define FMT_STATIC_THOUSANDS_SEPARATOR ','
 #include "core/check.h"
 
 #include <fmt/format.h>

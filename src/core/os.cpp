@@ -122,7 +122,7 @@ NewFile::NewFile(std::string path) : path_(std::move(path)) {
     return;
   }
   do {
-    temporary_ = format("{}.{}-{}.tmp", path_, getpid(), nanoseconds());
+    temporary_ = tercel::format("{}.{}-{}.tmp", path_, getpid(), nanoseconds());
     file_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   } while (file_ < 0 && errno == EEXIST);
   check(file_ >= 0);
@@ -189,7 +189,7 @@ int worthwhile_cores(const std::string& folder, std::span<const int> cores) {
   constexpr double kAlike = 0.85;
   std::vector<double> capacities;
   for (const int core : cores) {
-    std::ifstream file(format("{}/cpu{}/cpu_capacity", folder, core));
+    std::ifstream file(tercel::format("{}/cpu{}/cpu_capacity", folder, core));
     if (!(file >> capacities.emplace_back())) return static_cast<int>(cores.size());
   }
   std::sort(capacities.rbegin(), capacities.rend());
@@ -211,11 +211,11 @@ int64_t quota_in_cores(const std::string& root) {
                                                std::getline(groups, controllers, ':') &&
                                                std::getline(groups, group);) {
     const bool is_v2 = controllers.empty();
-    if (!is_v2 && format(",{},", controllers).find(",cpu,") == std::string::npos) continue;
+    if (!is_v2 && tercel::format(",{},", controllers).find(",cpu,") == std::string::npos) continue;
     // A container may see its own group at the top of the tree, under a path that does not exist there.
     for (group += '/'; group.starts_with('/');) {
       group.resize(group.rfind('/'));
-      const std::string folder = format("{}/sys/fs/cgroup{}{}/", root, is_v2 ? "" : "/cpu", group);
+      const std::string folder = tercel::format("{}/sys/fs/cgroup{}{}/", root, is_v2 ? "" : "/cpu", group);
       std::ifstream limit(folder + (is_v2 ? "cpu.max" : "cpu.cfs_quota_us"));
       int64_t quota = 0;
       int64_t period = 0;

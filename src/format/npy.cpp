@@ -109,8 +109,8 @@ Tensor decode_strings(const Layout& layout, std::string_view data) {
 }
 
 void write_header(std::string_view code, const Shape& shape, FunctionRef<void(std::string_view)> sink) {
-  std::string header = format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code,
-                              join(shape), shape.size() == 1 ? "," : "");
+  std::string header = tercel::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code,
+                                      join(shape), shape.size() == 1 ? "," : "");
   // The elements start at a multiple of 64, after the magic, the version, the length and a newline.
   constexpr int64_t kLead = 10;
   header.resize(round_up(kLead + std::ssize(header) + 1, 64) - kLead - 1, ' ');
@@ -128,7 +128,7 @@ void encode_strings(const Tensor& dense, FunctionRef<void(std::string_view)> sin
   }
   std::u32string all;
   for (const std::u32string& text : texts) all.append(text).append(width - text.size(), 0);
-  write_header(format("U{}", width), dense.shape(), sink);
+  write_header(tercel::format("U{}", width), dense.shape(), sink);
   sink({reinterpret_cast<const char*>(all.data()), all.size() * 4});
 }
 
