@@ -14,6 +14,7 @@ from bench import browser
 
 MODELS = {
     "pair": "g (float[N] x) => (float[N] minus, float[N] size) { minus = Neg(x) size = Abs(x) }",
+    "found": "g (float[N] x) => (int64[1,M] y) { y = NonZero(x) }",
     "filled": """g (int64[R] shape) => (float y) {
         zeros = ConstantOfShape(shape) ones = Exp(zeros) y = ReduceSum<keepdims=0>(ones) }""",
     "zipped": """g (float[1,2] x, string[2] text) => (seq(map(string, float)) y, string[2] same) {

@@ -1,5 +1,6 @@
 // Starts the one worker that all sessions share, and makes calls to it.
-import type { Calls, Reply, Request } from "./protocol.js";
+import { Mailbox } from "./mailbox.js";
+import type { Calls, Reply, Request, WireTensor } from "./protocol.js";
 
 /** @internal Node's modules are asked for this way so that bundlers do not look for them. */
 export const node = globalThis.process?.getBuiltinModule as NodeJS.Process["getBuiltinModule"] | undefined;
@@ -23,9 +24,10 @@ export interface Env {
 export const env: Env = { wasm: {}, versions: { common: "1.31.1", web: "1.31.1" }, webgl: {}, webgpu: {} };
 
 const MOST_DEFAULT_THREADS = 8;
+const sharesMemory = () => Boolean(node || globalThis.crossOriginIsolated);
 
 function threadCount(): number {
-  if (!node && !globalThis.crossOriginIsolated) return 1;
+  if (!sharesMemory()) return 1;
   const cores = node ? node("node:os").availableParallelism() : navigator.hardwareConcurrency;
   const threads = env.wasm.numThreads || Math.min(cores || 1, MOST_DEFAULT_THREADS);
   if (!Number.isInteger(threads) || threads < 1 || threads > 256) {
@@ -108,6 +110,7 @@ export class Engine {
   readonly #waiting: { resolve(result: never): void; reject(error: Error): void }[] = [];
   #failure: Error | undefined;
   #lastId = 0;
+  #mailbox: Mailbox | undefined;
 
   private constructor() {
     if (!hasInstruction(...NOT)) throw new Error("Tercel needs WebAssembly SIMD, which this browser lacks");
@@ -127,16 +130,51 @@ export class Engine {
     request: Request<Name>,
     transfer: Transferable[] = [],
   ): Promise<ReturnType<Calls[Name]>> {
-    return new Promise((resolve, reject) => {
-      if (this.#failure) throw this.#failure;
-      this.#link.send([name, request], transfer);
-      this.#waiting.push({ resolve, reject });
-      this.#link.hold(true);
-    });
+    this.#mailbox?.announce(false);
+    return this.#reply([name, request], transfer);
+  }
+
+  /** Copies the bytes of `numeric`, which are tensors of the request, before it returns. */
+  async infer(request: Request<"infer">, numeric: WireTensor[]): Promise<ReturnType<Calls["infer"]>> {
+    const isIdle = this.#waiting.length === 0 && !this.#failure && sharesMemory();
+    const mailbox = this.#mailbox;
+    if (!isIdle || !mailbox?.take(numeric)) {
+      if (isIdle && Mailbox.sizeFor(numeric) > 0) this.#borrow(Mailbox.sizeFor(numeric));
+      const transfer: Transferable[] = [];
+      for (const tensor of numeric) tensor.data = copyOf(tensor.data as Uint8Array, transfer);
+      return this.call("infer", request, transfer);
+    }
+    // Both threads spin, so each needs a core.
+    const key = this.threads > 1 ? Mailbox.key(request, numeric) : "";
+    const repeated = mailbox.repeat(key);
+    if (repeated === "late") return this.#reply();
+    if (repeated !== "refused") return repeated;
+    mailbox.announce(key !== "");
+    return this.#reply(["infer", request], [], (result) => mailbox.remember(key, result));
   }
 
   async release(id: number): Promise<void> {
-    if (!this.#failure) await this.call("release", { id });
+    if (this.#failure) return;
+    if (this.#mailbox) this.#borrow(0);
+    await this.call("release", { id });
+  }
+
+  /** Replaces the mailbox. Runs go on without one if there is no memory for it. */
+  #borrow(bytes: number): void {
+    this.#mailbox?.announce(false);
+    this.#mailbox = undefined;
+    const install = (block: Uint8Array) => (this.#mailbox = new Mailbox(block));
+    this.#reply(["lend", { bytes }], [], install).catch(() => {});
+  }
+
+  /** The next answer that no call waits for yet. `first` sees it before any other code can run. */
+  #reply<T>(message?: unknown, transfer: Transferable[] = [], first?: (result: T) => void): Promise<T> {
+    return new Promise((resolve, reject) => {
+      if (this.#failure) throw this.#failure;
+      if (message) this.#link.send(message, transfer);
+      this.#waiting.push({ resolve: (result) => (first?.(result), resolve(result)), reject });
+      this.#link.hold(true);
+    });
   }
 
   #receive(reply: Reply): void {

@@ -3,6 +3,7 @@
 
 #include "core/check.h"
 #include "core/shape.h"
+#include "mailbox.h"
 #include "tercel/vision.h"
 
 namespace tercel {
@@ -12,6 +13,7 @@ using emscripten::val;
 
 std::map<int, Session> sessions;
 std::map<int, VisionModel> vision_models;
+Mailbox mailbox(0);
 
 template <class T>
 T& find(std::map<int, T>& objects, const val& request) {
@@ -78,7 +80,9 @@ Value read_value(const val& given) {
   for (const val& size : items_of(given["dims"])) shape.push_back(integer_of(size));
   if (dtype == DType::String)
     return Tensor::of(emscripten::vecFromJSArray<std::string>(given["data"]), shape);
-  Tensor tensor = read_bytes(given["data"], dtype, std::move(shape));
+  const val data = given["data"];
+  Tensor tensor = data.isNumber() ? mailbox.input(integer_of(data), dtype, std::move(shape))
+                                  : read_bytes(data, dtype, std::move(shape));
   if (dtype == DType::Bool) {
     for (uint8_t& byte : std::span(static_cast<uint8_t*>(tensor.raw()), tensor.bytes())) byte = byte != 0;
   }
@@ -125,15 +129,7 @@ val load(const val& request) {
                  {"metadata", array_of(session.metadata().custom, entry)}});
 }
 
-val run(const val& request) {
-  std::vector<NamedValue> inputs;
-  for (const val& entry : items_of(request["feeds"]))
-    inputs.push_back({entry[0].as<std::string>(), read_value(entry[1])});
-  std::vector<StepProfile> steps;
-  const std::vector<Value> outputs =
-      find(sessions, request)
-          .run_by_name(inputs, emscripten::vecFromJSArray<std::string>(request["names"]),
-                       {.profile = request["profile"].as<bool>() ? &steps : nullptr});
+val result_of(const std::vector<Value>& outputs, const std::vector<StepProfile>& steps = {}) {
   const auto step_of = [](const StepProfile& step) {
     return object({{"kernel", val(step.kernel)},
                    {"node", val(step.node)},
@@ -142,6 +138,29 @@ val run(const val& request) {
                    {"operations", val(step.operations)}});
   };
   return object({{"outputs", array_of(outputs, write_value)}, {"steps", array_of(steps, step_of)}});
+}
+
+val run(const val& request) {
+  std::vector<NamedValue> inputs;
+  for (const val& entry : items_of(request["feeds"]))
+    inputs.push_back({entry[0].as<std::string>(), read_value(entry[1])});
+  const Session& session = find(sessions, request);
+  const auto names = emscripten::vecFromJSArray<std::string>(request["names"]);
+  if (!request["profile"].as<bool>())
+    return result_of(mailbox.run([session, inputs, names] { return session.run_by_name(inputs, names); }));
+  std::vector<StepProfile> steps;
+  return result_of(session.run_by_name(inputs, names, {.profile = &steps}), steps);
+}
+
+val linger(const val& /*request*/) {
+  const auto late = mailbox.linger();
+  return late ? result_of(*late) : val::undefined();
+}
+
+val lend(const val& request) {
+  mailbox = Mailbox(0);  // Makes room.
+  mailbox = Mailbox(integer_of(request["bytes"]));
+  return view_of(mailbox.block());
 }
 
 val release(const val& request) {
@@ -260,6 +279,8 @@ val guarded(const val& request) {
 EMSCRIPTEN_BINDINGS(tercel) {
   emscripten::function("load", guarded<load>);
   emscripten::function("infer", guarded<run>);
+  emscripten::function("linger", guarded<linger>);
+  emscripten::function("lend", guarded<lend>);
   emscripten::function("release", guarded<release>);
   emscripten::function("preprocess", guarded<preprocess_picture>);
   emscripten::function("createVision", guarded<create_vision>);

@@ -1,10 +1,13 @@
 // What passes between a program's thread, the engine's worker and module.cpp.
 
-/** `code` is ONNX's number for the element type. Numbers travel as bytes, one element to a byte at most. */
+/**
+ * `code` is ONNX's number for the element type. Numbers travel as bytes, one element to a byte at most, or as the
+ * offset of those in the mailbox.
+ */
 export interface WireTensor {
   code: number;
   dims: readonly number[];
-  data: Uint8Array | string[];
+  data: Uint8Array | string[] | number;
 }
 
 export type WireValue = WireTensor | WireValue[] | { keys: WireTensor; values: WireTensor } | null;
@@ -66,6 +69,8 @@ export interface Calls {
     outputs: WireValue[];
     steps: StepProfile[];
   };
+  /** Frees the mailbox's block, and makes one of at least this size. */
+  lend(request: { bytes: number }): Uint8Array;
   release(request: { id: number }): undefined;
   preprocess(request: {
     picture: WirePicture;

@@ -1,6 +1,6 @@
 import { Engine } from "./engine.js";
 import { type FileSource, type Progress, readFile } from "./files.js";
-import type { Calls, StepProfile, WireMetadata, WireValue } from "./protocol.js";
+import type { Calls, StepProfile, WireMetadata, WireTensor, WireValue } from "./protocol.js";
 import type { Tensor } from "./tensor.js";
 import { decode, encode, isTensor, typeWithCode, type Value } from "./values.js";
 
@@ -118,13 +118,13 @@ export class InferenceSession {
     if (options?.terminate) throw new Error("the run was terminated");
 
     const names = fetches.size > 0 ? [...fetches.keys()] : Array.from(this.outputNames);
-    const transfer: Transferable[] = [];
+    const numeric: WireTensor[] = [];
     const encoded = Object.entries(feeds)
       .filter(([, value]) => value !== undefined)
-      .map(([name, value]): [string, WireValue] => [name, encode(name, value, transfer)]);
+      .map(([name, value]): [string, WireValue] => [name, encode(name, value, numeric)]);
     const { engine, id } = this.place();
     const request = { id, feeds: encoded, names, profile: this.steps !== undefined };
-    const { outputs, steps } = await engine.call("infer", request, transfer);
+    const { outputs, steps } = await engine.infer(request, numeric);
     for (const step of steps) this.steps?.push(step);
     return Object.fromEntries(
       names.map((name, i) => {

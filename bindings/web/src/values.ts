@@ -1,5 +1,4 @@
 // Turning a model's inputs and outputs into what travels to the worker, and back.
-import { copyOf } from "./engine.js";
 import type { WireTensor, WireValue } from "./protocol.js";
 import { isPacked, Tensor, TYPE_NAMES, TYPES } from "./tensor.js";
 
@@ -14,23 +13,26 @@ export function isTensor(value: unknown): value is Tensor {
   return typeof value === "object" && value !== null && "dims" in value && "type" in value;
 }
 
-function encodeTensor({ type, data, dims }: Tensor, transfer: Transferable[]): WireTensor {
+function encodeTensor({ type, data, dims }: Tensor, numeric: WireTensor[]): WireTensor {
   const tensor = new Tensor(type, data, Array.from(dims));
   const checked = tensor.data;
   const wire = (data: WireTensor["data"]) => ({ code: TYPES[type][0], dims: tensor.dims, data });
   if (Array.isArray(checked)) return wire(Array.from(checked, String));
-  if (!isPacked(type)) return wire(copyOf(checked, transfer));
-  return wire(new Uint8Array(tensor.size).map((_, i) => (Number(checked[i >> 1]) >> (4 * (i & 1))) & 15));
+  const bytes = isPacked(type)
+    ? new Uint8Array(tensor.size).map((_, i) => (Number(checked[i >> 1]) >> (4 * (i & 1))) & 15)
+    : new Uint8Array(checked.buffer, checked.byteOffset, checked.byteLength);
+  return numeric[numeric.push(wire(bytes)) - 1];
 }
 
-export function encode(name: string, value: unknown, transfer: Transferable[]): WireValue {
+/** Adds to `numeric` the tensors of numbers, whose bytes are still the program's. */
+export function encode(name: string, value: unknown, numeric: WireTensor[]): WireValue {
   if (value === null) return null;
-  if (Array.isArray(value)) return value.map((item) => encode(name, item, transfer));
-  if (isTensor(value)) return encodeTensor(value, transfer);
+  if (Array.isArray(value)) return value.map((item) => encode(name, item, numeric));
+  if (isTensor(value)) return encodeTensor(value, numeric);
   if (!(value instanceof Map)) throw new TypeError(`input "${name}" is not a Tensor`);
   const column = (items: string[], numbers: Tensor.Type) => {
     const type = typeof items[0] === "string" ? "string" : typeof items[0] === "bigint" ? "int64" : numbers;
-    return encodeTensor(new Tensor(type, items), transfer);
+    return encodeTensor(new Tensor(type, items), numeric);
   };
   return { keys: column([...value.keys()], "int64"), values: column([...value.values()], "float32") };
 }
@@ -39,7 +41,7 @@ export function decodeTensor(name: string, { code, dims, data }: WireTensor): Te
   const type = typeWithCode(code);
   if (!type)
     throw new Error(`output "${name}" has ONNX's element type ${code}, which JavaScript has no array for`);
-  if (Array.isArray(data)) return new Tensor(type, data, dims);
+  if (!(data instanceof Uint8Array)) return new Tensor(type, data as string[], dims);
   const bytes = isPacked(type)
     ? new Uint8Array((data.length + 1) >> 1).map((_, i) => (data[2 * i] & 15) | ((data[2 * i + 1] ?? 0) << 4))
     : data;

@@ -1,7 +1,7 @@
 // Holds the WebAssembly module, off the program's thread. Bundlers copy this file as it is, so it imports only types.
 import type { Calls, Reply, Request, WirePicture } from "./protocol.js";
 
-type Module = Record<keyof Calls, (request: object) => unknown> & {
+type Module = Record<keyof Calls | "linger", (request: object) => unknown> & {
   FS: {
     mkdirTree(path: string): void;
     writeFile(path: string, data: Uint8Array, options: { canOwn: boolean }): void;
@@ -87,24 +87,31 @@ function readPixels(picture: WirePicture): Error | undefined {
 }
 
 function buffersIn(value: unknown): ArrayBuffer[] {
-  if (value instanceof Uint8Array) return [value.buffer as ArrayBuffer];
+  if (value instanceof Uint8Array) return value.buffer instanceof ArrayBuffer ? [value.buffer] : [];
   return typeof value === "object" && value !== null ? Object.values(value).flatMap(buffersIn) : [];
 }
 
+function post(reply: Reply): void {
+  if (parent) parent.postMessage(reply, buffersIn(reply));
+  else postMessage(reply, { transfer: buffersIn(reply) });
+}
+
+const replyWith = (result: unknown): Reply =>
+  result instanceof Error ? { error: result.message, fatal: false } : { result };
+
 async function answer([name, request]: [keyof Calls, object]): Promise<void> {
-  let reply: Reply;
   try {
     const unreadable = "picture" in request ? readPixels(request.picture as WirePicture) : undefined;
     const result =
       name === "start"
         ? await start(request as Request<"start">)
         : (unreadable ?? (name === "load" ? load(request as Request<"load">) : module[name](request)));
-    reply = result instanceof Error ? { error: result.message, fatal: false } : { result };
+    post(replyWith(result));
+    const late = name === "infer" ? module.linger({}) : undefined;
+    if (late) post(replyWith(late));
   } catch (error) {
-    reply = { error: String(error), fatal: true };
+    post({ error: String(error), fatal: true });
   }
-  if (parent) parent.postMessage(reply, buffersIn(reply));
-  else postMessage(reply, { transfer: buffersIn(reply) });
 }
 
 if (parent) parent.on("message", answer);

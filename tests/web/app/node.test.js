@@ -52,6 +52,45 @@ test("runs that overlap each see their input as it was", async () => {
   );
 });
 
+test("quick runs in a loop each get their own answer, and leave the event loop its turns", async () => {
+  const [session, found] = [await open("pair"), await open("found")];
+  let turns = 0;
+  const timer = setInterval(() => ++turns, 1);
+  let before = await session.run({ x: floats(0, 1) });
+  for (let i = 1; i < 20000; ++i) {
+    const now = await session.run({ x: i % 1000 === 0 ? floats(i) : floats(i, 1) });
+    assert.deepEqual([before.size.data[0], now.minus.data[0]], [i - 1, -i]);
+    before = now;
+  }
+  clearInterval(timer);
+  assert.ok(turns > 1);
+  // The output's size changes though the input's does not, and a second call is made before the first is back.
+  for (let i = 0; i < 3000; ++i) {
+    const count = Number(i % 50 === 0);
+    const run = found.run({ x: floats(count, 0) });
+    if (i % 7 === 0) assert.equal((await session.run({ x: floats(i) })).size.data[0], i);
+    assert.deepEqual((await run).y.dims, [1, count]);
+  }
+});
+
+test("a slow or failing run among quick ones gets its answer too", async () => {
+  const session = await open("filled");
+  const sum = async (size) => (await session.run({ shape: new Tensor("int64", [size]) })).y.data[0];
+  for (let i = 1; i < 3000; ++i) {
+    if (i % 100 === 0) await assert.rejects(sum(-1), /ConstantOfShape/);
+    const size = i % 70 === 0 ? 2 ** 18 : 1;
+    assert.equal(await sum(size), size);
+  }
+});
+
+test("inputs that grow from run to run", async () => {
+  const session = await open("pair");
+  for (let size = 1; size < 1e6; size = Math.ceil(size * 1.2)) {
+    const { minus } = await session.run({ x: new Tensor(new Float32Array(size).fill(size)) });
+    assert.deepEqual([minus.size, minus.data[0], minus.data[size - 1]], [size, -size, -size]);
+  }
+});
+
 test("errors name their cause, and the engine goes on", async () => {
   const session = await open("pair", { freeDimensionOverrides: { N: 2 } });
   await assert.rejects(session.run({}), /"x"/);
