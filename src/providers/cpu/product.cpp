@@ -72,7 +72,8 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
     done.bias = matrix.bias + panel.column;
   }
   const auto finish_tile = kernels<DotKernels>().finish;
-  const bool is_simple = finish.activation.is_common() && !(finish.after.data && finish.after_multiplies);
+  const bool is_simple = (kSharesRareActivations || finish.activation.is_common()) &&
+                         !(finish.after.data && finish.after_multiplies);
   const FinishingKernel finishing = is_simple ? tiles.finishing[panel.vectors] : nullptr;
   const int64_t piece_words = pieces == 1 ? matrix.words : round_up(ceil_div(matrix.words, pieces), 2);
   for (int64_t word = 0; word < matrix.words; word += piece_words) {

@@ -68,9 +68,7 @@ void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
         }
       }
     }
-    with_activation<kPicture>(line.activation, [&](const auto& activation) __attribute__((always_inline)) {
-      TERCEL_UNROLL for (Floats& sum : sums) sum = activation(sum);
-    });
+    activate<kPicture>(line.activation, sums);
     float* output = line.output.at(first, c);
     TERCEL_UNROLL for (int i = 0; i < kStrip; ++i, output += line.output.pitch) {
       if (kInside || i < count) store_some(output, sums[i], lanes);

@@ -46,8 +46,8 @@ struct TileSums {
 using TileKernel = void (*)(const TileJob& job, const std::byte* const* rows, void* sums);
 
 /// Multiplies a whole number of the tallest tiles and finishes each straight from its registers, as
-/// DotKernels::finish would. `block.sums` is read only to carry on. It takes the common activations, and an
-/// `after` that is added.
+/// DotKernels::finish would. `block.sums` is read only to carry on. It takes the common activations (all,
+/// where kSharesRareActivations), and an `after` that is added.
 using FinishingKernel = void (*)(const TileJob& job, const std::byte* const* rows, const TileSums& block,
                                  const Finish& finish, int64_t row, int64_t column);
 

@@ -29,6 +29,13 @@ struct Activation {
   [[gnu::always_inline]] bool is_common() const { return kind < Kind::Leaky; }
 };
 
+/// A page waits for every byte, so there all kernels call one copy of the activations that are not common.
+#ifdef __wasm__
+inline constexpr bool kSharesRareActivations = true;
+#else
+inline constexpr bool kSharesRareActivations = false;
+#endif
+
 [[gnu::always_inline]] inline void prefetch_to_write(const void* address) {
 #ifdef __x86_64__
   // Compilers emit this only for newer targets, but every x86-64 CPU runs or ignores it.

@@ -181,10 +181,7 @@ void multiply_and_finish(const TileJob& job, const std::byte* const* rows, const
     if (finish.before.data)
       over(finish.before,
            [](Floats& value, const float* at, int64_t count) { value += load_some(at, count); });
-    with_activation<true>(finish.activation, [&](const auto& activation) __attribute__((always_inline)) {
-      tile.each([&](Sums, int r, int v)
-                    __attribute__((always_inline)) { values[r][v] = activation(values[r][v]); });
-    });
+    activate<true>(finish.activation, values);
     if (finish.after.data)
       over(finish.after,
            [](Floats& value, const float* at, int64_t count) { value += load_some(at, count); });

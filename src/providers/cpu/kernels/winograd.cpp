@@ -230,10 +230,7 @@ bool transform_output(const float* points, int64_t point_stride, const float* bi
     TERCEL_UNROLL for (int i = 0; i < kSize * kSize; ++i) y[i / kSize][i % kSize] += offset;
     if (finish.before.data)
       over(finish.before, [&](Floats& value, const float* at) { value += load_some(at, count); });
-    with_activation(finish.activation, [&](const auto& activation) __attribute__((always_inline)) {
-      TERCEL_UNROLL for (int i = 0; i < kSize * kSize; ++i) y[i / kSize][i % kSize] =
-          activation(y[i / kSize][i % kSize]);
-    });
+    activate(finish.activation, y);
     if (finish.after.data) {
       over(finish.after, [&](Floats& value, const float* at) {
         value = finish.after_multiplies ? value * load_some(at, count) : value + load_some(at, count);

@@ -34,6 +34,37 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
   }
 }
 
+/// Browsers build a vector constant anew in each round of a loop, so a round takes several vectors.
+constexpr int kActivatedAtOnce = 4;
+
+[[gnu::noinline]] inline void activate_in_memory(Activation activation, Floats* values, const Floats* end) {
+  with_activation(activation, [&](const auto& function) {
+    for (; values != end; values += kActivatedAtOnce) {
+      TERCEL_UNROLL for (int i = 0; i < kActivatedAtOnce; ++i) values[i] = function(values[i]);
+    }
+  });
+}
+
+/// For an array of vectors, of any rank, that is in registers.
+template <bool kOnlyCommon = false, class Block>
+TERCEL_INLINE void activate(Activation activation, Block& block) {
+  constexpr int kCount = sizeof(Block) / kVectorBytes;
+  auto* values = reinterpret_cast<Floats*>(&block);
+  if constexpr (kSharesRareActivations) {
+    if (!activation.is_common()) {
+      Floats copies[(kCount + kActivatedAtOnce - 1) / kActivatedAtOnce * kActivatedAtOnce] = {};
+      TERCEL_UNROLL for (int i = 0; i < kCount; ++i) copies[i] = values[i];
+      activate_in_memory(activation, copies, copies + std::extent_v<decltype(copies)>);
+      TERCEL_UNROLL for (int i = 0; i < kCount; ++i) values[i] = copies[i];
+      return;
+    }
+  }
+  with_activation<kOnlyCommon || kSharesRareActivations>(
+      activation, [&](const auto& function) __attribute__((always_inline)) {
+        TERCEL_UNROLL for (int i = 0; i < kCount; ++i) values[i] = function(values[i]);
+      });
+}
+
 /// Finishes and stores `count` sums of one row. kOperands is false where `finish` is known to have none.
 template <bool kOperands = true, class Function>
 TERCEL_INLINE void finish_vector(const Finish& finish, const Function& activation, Floats sums, int64_t row,

@@ -43,24 +43,19 @@ TERCEL_INLINE Floats whole_below(Floats x) {
   return nearest > x ? nearest - 1.0F : nearest;
 }
 
-/// 2^(fraction + whole), where |fraction| <= 1/2, |whole| <= 252 and `rounded` is whole + kRounder.
-TERCEL_INLINE Floats exp2_of_parts(Floats fraction, Floats rounded) {
-  const Floats power =
-      polynomial(fraction, 0.00132647269F, 0.00967151299F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F);
-#ifdef __AVX512F__
-  return _mm512_scalef_ps(power, rounded - kRounder);
-#else
-  // In two factors, so that the result can underflow and overflow as it should.
-  const Ints whole = bits_as<Ints>(rounded) - bits_as<int32_t>(kRounder);
-  const Ints half = whole >> 1;
-  return power * bits_as<Floats>((half + 127) << 23) * bits_as<Floats>((whole - half + 127) << 23);
-#endif
+/// For |fraction| <= 1/2.
+TERCEL_INLINE Floats exp2_of_fraction(Floats fraction) {
+  return polynomial(fraction, 0.00132647269F, 0.00967151299F, 0.0555073375F, 0.240222421F, 0.693146978F,
+                    1.0F);
 }
 
-/// 2^(x * factor), for |x * factor| <= 252.
-TERCEL_INLINE Floats exp2_in_range(Floats x, float factor = 1) {
-  const Floats rounded = fma(x, splat(factor), splat(kRounder));
-  return exp2_of_parts(fma(x, splat(factor), kRounder - rounded), rounded);
+/// 2^(x * factor) + offset, for x * factor from -126 to 128.
+TERCEL_INLINE Floats exp2_in_range(Floats x, float factor, float offset) {
+  // The low bits of the rounded sum are then the exponent of a float.
+  constexpr float kBiased = kRounder + 127;
+  const Floats rounded = fma(x, splat(factor), splat(kBiased));
+  return fma(exp2_of_fraction(fma(x, splat(factor), kBiased - rounded)),
+             bits_as<Floats>(bits_as<Ints>(rounded) << 23), splat(offset));
 }
 
 /// Beyond this, e^x is zero or infinite.
@@ -71,11 +66,19 @@ TERCEL_INLINE Floats exp(Floats x) {
   x = clamp(x, -kExpRange, kExpRange);
   const Floats rounded = fma(x, splat(kLog2E), splat(kRounder));
   const Floats whole = rounded - kRounder;
-  return exp2_of_parts(fma(whole, splat(2.12194440e-4F), fma(whole, splat(-0.693359375F), x)) * kLog2E,
-                       rounded);
+  const Floats power =
+      exp2_of_fraction(fma(whole, splat(2.12194440e-4F), fma(whole, splat(-0.693359375F), x)) * kLog2E);
+#ifdef __AVX512F__
+  return _mm512_scalef_ps(power, whole);
+#else
+  // In two factors, so that the result can underflow and overflow as it should.
+  const Ints exponent = bits_as<Ints>(rounded) - bits_as<int32_t>(kRounder);
+  const Ints half = exponent >> 1;
+  return power * bits_as<Floats>((half + 127) << 23) * bits_as<Floats>((exponent - half + 127) << 23);
+#endif
 }
 
-/// 2^x + offset, for any x.
+/// 2^x + offset, for x from -126 to 128. With AVX-512 any x goes.
 TERCEL_INLINE Floats exp2_plus(Floats x, float offset) {
 #ifdef __AVX512F__
   // A table gives the first five bits after the point, which leaves the multipliers little to do.
@@ -91,10 +94,11 @@ TERCEL_INLINE Floats exp2_plus(Floats x, float offset) {
       _mm512_scalef_ps(_mm512_permutex2var_ps(load(kRoots), native(index), load(kRoots + kLanes)), x);
   return fma(coarse, polynomial(rest, 0.242652684F, 0.693123758F, 1.0F), splat(offset));
 #else
-  return exp2_in_range(clamp(x, -160, 160)) + offset;
+  return exp2_in_range(x, 1, offset);
 #endif
 }
 
+/// For the same range.
 TERCEL_INLINE Floats exp2(Floats x) { return exp2_plus(x, -0.0F); }
 
 TERCEL_INLINE Floats expm1(Floats x) {
@@ -163,7 +167,12 @@ TERCEL_INLINE Floats sine(Floats x) {
 
 /// numerator / (1 + e^-x)
 TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
+#ifdef __AVX512F__
   return numerator / exp2_plus(x * -kLog2E, 1);
+#else
+  // At one end the sum is infinite, and at the other it is 1.
+  return numerator / exp2_in_range(clamp(x, -88.7F, 20), -kLog2E, 1);
+#endif
 }
 
 TERCEL_INLINE Floats tanh(Floats x) {
@@ -171,7 +180,7 @@ TERCEL_INLINE Floats tanh(Floats x) {
   const Floats near_zero =  // |x| < 0.6
       fma(x * square,
           polynomial(square, -0.00589515447F, 0.0207959689F, -0.0537838296F, 0.133319241F, -0.33333298F), x);
-  const Floats far = 1.0F - 2.0F / (1.0F + exp2_in_range(min(splat(10.0F), abs(x)), 2 * kLog2E));
+  const Floats far = 1.0F - 2.0F / exp2_in_range(min(splat(10.0F), abs(x)), 2 * kLog2E, 1);
   return square < 0.36F ? near_zero : with_sign_of(far, x);
 }
 
