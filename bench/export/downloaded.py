@@ -81,7 +81,7 @@ def kokoro(path: Path, variant: str = "model") -> Cases:
     vocabulary = json.loads(tokenizer.read_bytes())["model"]["vocab"]
     styles = kokoro_voice()
     # Durations are rounded to frames. At these speeds none is near a tie, which 8-bit noise would decide.
-    speeds = {"": 1.02, "short": 1.22}
+    speeds = {"": 1.09, "short": 1.22}
     return {
         case: {
             "input_ids": np.array([[vocabulary[symbol] for symbol in f"${phonemes}$"]], np.int64),
