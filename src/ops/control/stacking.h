@@ -6,7 +6,7 @@
 namespace tercel {
 
 /// Refuses a sequence as the item of another. ONNX does too, and a Loop could nest them without end.
-inline const Value& as_item(const Value& value) {
+inline Value as_item(Value value) {
   TERCEL_CHECK(value.kind() != Value::Kind::Sequence, "a sequence cannot be put into a sequence");
   return value;
 }

@@ -1,5 +1,7 @@
 #include "ops/text/pattern.h"
 
+#include <algorithm>
+
 #include "core/check.h"
 
 #ifdef TERCEL_HAS_RE2
@@ -22,6 +24,11 @@ TextPattern::TextPattern(std::string_view expression) {
       std::make_shared<const Compiled>(re2::StringPiece(expression.data(), expression.size()), options);
   TERCEL_CHECK(compiled_->ok(), ErrorCode::InvalidModel, "\"{}\" is not a valid regular expression: {}",
                expression, compiled_->error());
+  const auto is_plain = [](char byte) {
+    return static_cast<signed char>(byte) > 0 &&
+           std::string_view(R"(\.+*?()|[]{}^$)").find(byte) == std::string_view::npos;
+  };
+  if (std::all_of(expression.begin(), expression.end(), is_plain)) literal_ = expression;
 }
 
 bool TextPattern::matches_all_of(std::string_view text) const {
@@ -29,6 +36,11 @@ bool TextPattern::matches_all_of(std::string_view text) const {
 }
 
 std::optional<std::string_view> TextPattern::find(std::string_view text, size_t start) const {
+  if (!literal_.empty()) {
+    const size_t position = text.find(literal_, start);
+    return position == std::string_view::npos ? std::nullopt
+                                              : std::optional(text.substr(position, literal_.size()));
+  }
   re2::StringPiece match;
   if (!compiled_->Match({text.data(), text.size()}, start, text.size(), RE2::UNANCHORED, &match, 1))
     return std::nullopt;

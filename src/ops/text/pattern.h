@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace tercel {
@@ -19,6 +20,8 @@ class TextPattern {
  private:
   struct Compiled;
   std::shared_ptr<const Compiled> compiled_;
+  /// The expression if it is plain ASCII text, which is found without the automaton; else empty.
+  std::string literal_;
 };
 
 }  // namespace tercel

@@ -176,6 +176,8 @@ class Tokenizer {
   }
 
   void operator()(RunContext& context) const {
+    // Threads that share an automaton spend longer on its lock than they save.
+    const ThreadScope threads(token_ ? 1 : thread_count());
     auto rows = split_each(context.input(0), [&](std::string_view text) { return split(text); });
     const bool has_tokens =
         std::any_of(rows.begin(), rows.end(), [](const Tokens& row) { return !row.empty(); });
