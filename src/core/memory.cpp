@@ -1,5 +1,6 @@
 #include "core/memory.h"
 
+#include <atomic>
 #include <cstdlib>
 
 #include "core/check.h"
@@ -11,6 +12,35 @@ namespace {
 
 bool takes_pages(size_t bytes) { return bytes >= kLargeBlock && !kAddressSanitizer; }
 
+/// The last blocks that were let go, each starting with its size. What a kernel allocates at one run it
+/// mostly does at the next, and fresh pages can cost more than filling them.
+std::atomic<size_t*> spare_pages[2];
+constexpr size_t kLargestSpare = size_t{16} << 20;
+
+void keep_or_free(void* pages, size_t bytes) {
+  if (bytes > kLargestSpare) return os::free_pages(pages, bytes);
+  *static_cast<size_t*>(pages) = bytes;
+  for (auto& spare : spare_pages) {
+    size_t* none = nullptr;
+    if (spare.compare_exchange_strong(none, static_cast<size_t*>(pages))) return;
+  }
+  os::free_pages(pages, bytes);
+}
+
+void* reuse_or_allocate(size_t bytes) {
+  size_t* taken[] = {spare_pages[0].exchange(nullptr), spare_pages[1].exchange(nullptr)};
+  if (taken[1] && *taken[1] == bytes) std::swap(taken[0], taken[1]);
+  if (taken[0] && *taken[0] == bytes) {
+    if (taken[1]) keep_or_free(taken[1], *taken[1]);
+    return taken[0];
+  }
+  // They go first, so as not to add to this one.
+  for (size_t* pages : taken) {
+    if (pages) os::free_pages(pages, *pages);
+  }
+  return os::allocate_pages(bytes);
+}
+
 }  // namespace
 
 Buffer::~Buffer() = default;
@@ -18,7 +48,7 @@ Buffer::~Buffer() = default;
 Block::Block(size_t bytes)
     : size_(bytes),
       allocation_(bytes > PTRDIFF_MAX  ? nullptr
-                  : takes_pages(bytes) ? os::allocate_pages(bytes + kAlignment)
+                  : takes_pages(bytes) ? reuse_or_allocate(bytes + kAlignment)
                                        : std::malloc(bytes + 2 * kAlignment)) {
   TERCEL_CHECK(allocation_ != nullptr, ErrorCode::OutOfMemory, "out of memory: could not allocate {} bytes",
                bytes);
@@ -29,7 +59,7 @@ Block::Block(size_t bytes)
 
 Block::~Block() {
   if (takes_pages(size_)) {
-    os::free_pages(allocation_, size_ + kAlignment);
+    keep_or_free(allocation_, size_ + kAlignment);
   } else {
     std::free(allocation_);
   }
