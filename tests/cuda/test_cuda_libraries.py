@@ -146,6 +146,13 @@ def test_the_default_keeps_every_bit_of_float32(op):
     check_wholly_on(cuda(), model, feeds, rtol=0, atol=0)
 
 
+def test_a_float16_model_uses_the_tensor_cores_by_default(log):
+    text = "g (float16[1,8,6,6] x) => (y) { a = Conv(x, w)  r = Relu(a)  y = MatMul(r, u) }"
+    model = parse_model(text, {"w": np.float16(noise(8, 8, 3, 3) / 8), "u": np.float16(noise(4, 8) / 2)})
+    check_wholly_on(fresh(), model, {"x": np.float16(noise(1, 8, 6, 6))}, rtol=2e-3, atol=2e-3)
+    assert ["f32" in call for call in calls(log)] == [False, False]
+
+
 def test_weights_beyond_float16_keep_a_fast_product_in_float32(log):
     check(*node_model("MatMul", [noise(8, 16), noise(16, 8) * 1e6], constants=[1]), "fast")
     assert "f16" not in calls(log)[0]

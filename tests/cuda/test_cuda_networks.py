@@ -35,4 +35,4 @@ def test_cudnn_has_an_engine_for_every_layer(name, fast, log, monkeypatch):
     session = load(path_of(name), providers=fresh(), precision="fast" if fast else "default")
     session.run(None, store.load_inputs(name, ""))
     assert not {"Conv", "MatMul", "Gemm", "Attention"} & set(operators_on(session, CPU))
-    assert [line for line in log() if line.startswith("refused") and "loses NaN" not in line] == []
+    assert [line for line in log() if line.startswith("refused")] == []

@@ -63,6 +63,11 @@ Array as_rank_4(Array array, int position) {
   return array;
 }
 
+/// With the heads of a token side by side, the usual Transpose and Reshape after attention are free.
+Array with_heads_inside(const Array& array) {
+  return array.rank() == 4 ? array.laid_out({0, 2, 1, 3}) : array;
+}
+
 /// Whether an operand of this shape has one value for each index of one axis of the result.
 bool runs_along(const Shape& operand, const Shape& result, int axis) {
   const int own = axis - static_cast<int>(result.size() - operand.size());
@@ -101,7 +106,10 @@ DType LibraryCalls::element_type() {
     const auto weight = lowering_.weights_.find(lowering_.node().input(i));
     if (weight != lowering_.weights_.end() && weight->second.dtype != DType::Float16) return DType::Float32;
   }
-  return lowering_.fast_precision_ ? DType::Float16 : DType::Float32;
+  // Attention would round its weights too, which its definition does not.
+  const Node& node = lowering_.node();
+  const bool model_has_halves = node.attributes.has(kWidenedFloat16) && !node.is("Attention", "tercel");
+  return lowering_.fast_precision_ || model_has_halves ? DType::Float16 : DType::Float32;
 }
 
 Array LibraryCalls::input(int index, DType dtype, const Shape& order, Test suits) {
@@ -306,9 +314,7 @@ bool LibraryCalls::take_attention() {
   const bool is_plain = !lowering_.has(kAttentionBias) && options.softcap <= 0 && !options.zero_nan_rows;
   if (dtype == DType::Float16 && is_plain && inputs[kAttentionKey].shape[rank - 2] > 1 && rank <= 4 &&
       inputs[0].shape.back() % kHalvesInVector == 0 && shape.back() % kHalvesInVector == 0) {
-    // With the heads of a token side by side, the usual Transpose and Reshape after it are free.
-    const Array output =
-        lowering_.allocate(shape, dtype).laid_out(rank == 4 ? Shape{0, 2, 1, 3} : axes_in_order(rank));
+    const Array output = with_heads_inside(lowering_.allocate(shape, dtype));
     Operands operands = {as_rank_4(output, 0)};
     for (size_t i = 0; i < inputs.size(); ++i) {
       Array array = inputs[i];
@@ -344,7 +350,9 @@ bool LibraryCalls::attend_by_products(const std::vector<Array>& inputs, float sc
     const std::optional<Array> found = as_matrices(array, rank - 2);
     return found ? *found : *as_matrices(packed(array, dtype, axes_in_order(rank)), rank - 2);
   };
-  const Array output = lowering_.allocate(lowering_.shape(), dtype);
+  Array output = lowering_.allocate(lowering_.shape(), dtype);
+  const std::optional<Array> mixed = as_matrices(with_heads_inside(output), rank - 2);
+  if (mixed && mixed->strides[2] == 1) output = with_heads_inside(output);
   const Array turned = *as_matrices(matrices(inputs[kAttentionKey]).permuted({0, 2, 1}), 1);
   std::optional<Shader> first = prepare({.kind = Call::Kind::Product, .scale = scale},
                                         {matrices(scores), matrices(inputs[kAttentionQuery]), turned});

@@ -24,7 +24,7 @@ class LibraryCalls {
   bool take_attention();
   bool attend_by_products(const std::vector<Array>& inputs, float scale);
 
-  /// Float16 with `precision="fast"`, unless a constant among the first two inputs is beyond its range.
+  /// Float16 where the model has that or with `precision="fast"`, unless a constant factor does not suit it.
   DType element_type();
   /// An input as it lies if that `suits`, else packed with its axes in `order`.
   Array input(int index, DType dtype, const Shape& order, Test suits);

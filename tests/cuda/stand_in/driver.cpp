@@ -24,6 +24,7 @@ struct State {
   Work queued;
   std::optional<Work> captured;
   std::span<std::byte> pinned;
+  bool is_trial = false;
 };
 State& state = *new State;
 thread_local int contexts = 0;
@@ -201,6 +202,8 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
   return copy(host_of(to, bytes), pinned(from, bytes), bytes, stream);
 }
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  // With nothing computed, the trial of a routine sees the NaN that it hopes for, and a run sees zeros.
+  if (is_mode("dry")) std::memset(to, std::exchange(state.is_trial, false) ? 0xff : 0, bytes);
   return copy(pinned(to, bytes), host_of(from, bytes), bytes, stream);
 }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
@@ -209,6 +212,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
   return copy(host_of(to, bytes), host_of(from, bytes), bytes, stream);
 }
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) {
+  state.is_trial = is_mode("dry");
   enqueue(stream, [=] { std::memset(host_of(to, bytes), byte, bytes); });
   return CUDA_SUCCESS;
 }
