@@ -115,6 +115,7 @@ if(TERCEL_IMAGES)
 endif()
 
 # A program may have its own copy of one of these, so what is linked in must not be exported.
-if(CMAKE_SYSTEM_NAME MATCHES "Linux|Android")
+# A sanitizer's runtime must be, or other libraries would bypass it.
+if(CMAKE_SYSTEM_NAME MATCHES "Linux|Android" AND NOT TERCEL_SANITIZE)
   target_link_options(tercel_ops INTERFACE LINKER:--exclude-libs,ALL)
 endif()
