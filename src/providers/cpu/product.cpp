@@ -45,6 +45,14 @@ void run_tiles(TileJob& job, const TileSet& tiles, int vectors, int lanes, const
   }
 }
 
+/// WebAssembly has no prefetch, so there a panel is read before it is needed: in one go, so that the waits
+/// overlap.
+void read_ahead([[maybe_unused]] const volatile std::byte* panel, [[maybe_unused]] int64_t bytes) {
+#ifdef __wasm__
+  for (const auto* end = panel + bytes; panel < end; panel += kAlignment) static_cast<void>(*panel);
+#endif
+}
+
 /// Spreads a prefetch over the rounds of `tile_count` tiles, at no more than a cache line a round.
 void aim_prefetch(TileJob& job, const TileSet& tiles, int64_t tile_count, Prefetch next) {
   job.prefetch = next.start ? next.start : job.panel;
@@ -94,6 +102,8 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
     aim_prefetch(job, tiles, ceil_div(rows.count, tallest),
                  last ? Prefetch{next.start, std::min(next.bytes, pieces > 1 ? piece_bytes : next.bytes)}
                       : Prefetch{job.panel + piece_bytes, piece_bytes});
+    if (rows.count > tallest && matrix.bytes() > kResidentWeights)
+      read_ahead(job.panel, job.run_count * job.run_words * row_bytes);
     int64_t first = 0;
     if (last && finishing && rows.count >= tallest) {
       // What is left over makes tiles of nearly full height: the deeper they are, the nearer.
@@ -209,7 +219,7 @@ void sum_panels(const Rows& rows, int64_t row_stride, std::span<const PackedMatr
   for (size_t i = 0; i < matrices.size(); ++i, run += 4 * row_stride, sums += sum_stride) {
     job.panel = matrices[i].data + offset;
     job.prefetch = i + 1 < matrices.size() ? matrices[i + 1].data + offset : after;
-
+    read_ahead(job.panel, panel_bytes);
     run_tiles(job, *first.tiles, panel.vectors, first.lanes, rows.pointers, rows.count,
               reinterpret_cast<std::byte*>(sums));
   }
