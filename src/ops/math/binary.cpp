@@ -262,16 +262,19 @@ void run_bit_shift(RunContext& context) {
   const Tensor& output = context.output();
   dispatch<uint8_t, uint16_t, uint32_t, uint64_t, int8_t, int16_t, int32_t, int64_t>(
       output.dtype(), [&]<class T>(T) {
+        static constexpr unsigned kBits = 8 * sizeof(T);
         const auto shift = [is_left](T x, T count) -> T {
-          constexpr unsigned kBits = 8 * sizeof(T);
           if (wrapping(count) >= kBits) return is_left ? 0 : x >> (kBits - 1) >> 1;
           return is_left ? wrapping(x) << count : x >> count;
         };
-        if (context.input(1).size() != 1) return fold<T>(context, shift);
+        const Tensor& counts = context.input(1);
+        if (counts.size() != 1 || wrapping(*counts.data<T>()) >= kBits) return fold<T>(context, shift);
         // Most vector units shift all lanes by one count only.
-        map_elements<T, T>(
-            output, [=, count = *context.input(1).data<T>()](T x) { return shift(x, count); },
-            context.input(0));
+        const T count = *counts.data<T>();
+        is_left
+            ? map_elements<T, T>(
+                  output, [=](T x) { return wrapping(x) << (count & (kBits - 1)); }, context.input(0))
+            : map_elements<T, T>(output, [=](T x) { return x >> (count & (kBits - 1)); }, context.input(0));
       });
 }
 

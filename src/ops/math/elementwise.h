@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "core/wide_loops.h"
 #include "ops/op.h"
 
 namespace tercel {
@@ -18,9 +19,12 @@ template <class Out, class... In, class Function, class... Tensors>
 void map_elements(const Tensor& output, const Function& function, const Tensors&... inputs) {
   const auto row = [&]<size_t... I>(std::index_sequence<I...>, const void* const* from, void* to,
                                     int64_t count) {
-    [local = function, count, target = static_cast<Out*>(to)](const In*... sources) {
-      for (int64_t i = 0; i < count; ++i) target[i] = static_cast<Out>(local(sources[i]...));
-    }(static_cast<const In*>(from[I])...);
+    run_widely(count, [&]() __attribute__((always_inline)) {
+      [local = function, count, target = static_cast<Out*>(to)](const In*... sources)
+          __attribute__((always_inline)) {
+            for (int64_t i = 0; i < count; ++i) target[i] = static_cast<Out>(local(sources[i]...));
+          }(static_cast<const In*>(from[I])...);
+    });
   };
   map_rows(output, {&inputs...}, [&](const void* const* from, void* to, int64_t count) {
     row(std::index_sequence_for<In...>{}, from, to, count);

@@ -55,7 +55,11 @@ void for_elements(const RunContext& context, const Visit& visit) {
   const int64_t length = indices->dim(-1);
   parallel_for(indices->size() / length, ceil_div(16384, length), [&](int64_t begin, int64_t end) {
     const int64_t step = axis != data.rank() - 1 ? data.stride(-1) : 0;
-    for (int64_t row = begin; row < end; ++row) {
+    // Rows follow each other along this axis, so only the first of each run needs divisions.
+    const int across = std::max(data.rank() - 2, 0);
+    const int64_t height = data.rank() > 1 ? indices->dim(across) : 1;
+    const int64_t pitch = across != axis ? data.stride(across) : 0;
+    for (int64_t row = begin; row < end;) {
       int64_t base = 0;
       const int64_t* from = indices->data<int64_t>();
       for (int64_t outer = data.rank() - 2, rest = row; rest > 0; --outer) {
@@ -63,8 +67,11 @@ void for_elements(const RunContext& context, const Visit& visit) {
         from += rest % indices->dim(outer) * indices->stride(outer);
         rest /= indices->dim(outer);
       }
-      visit_row(visit, row * length, length, from, indices->stride(-1), data.dim(axis), base, step,
-                data.stride(axis));
+      const int64_t last = std::min(end, row - row % height + height);
+      for (; row < last; ++row, base += pitch, from += indices->stride(across)) {
+        visit_row(visit, row * length, length, from, indices->stride(-1), data.dim(axis), base, step,
+                  data.stride(axis));
+      }
     }
   });
 }

@@ -90,6 +90,21 @@ struct Candidate {
 /// far are collected without branching, and cut back to k whenever the pool is full.
 template <class T, bool kLargest>
 void select_best(const T* x, int64_t length, int64_t stride, int64_t k, std::span<Candidate> pool) {
+  const auto may_beat = [](T value, T limit) { return !(kLargest ? value <= limit : value >= limit); };
+  const auto key_of = [](T value) { return kLargest ? ~order_key(value) : order_key(value); };
+  if (k <= 16 && length > 8 * k) {  // Few elements get in, so each can be put in its place at once.
+    T limit{};
+    for (int64_t next = 0; next < length; ++next) {
+      if (next >= k && !may_beat(x[next * stride], limit)) [[likely]]
+        continue;
+      const uint64_t key = key_of(x[next * stride]);
+      int64_t place = std::min(next, k);
+      for (; place > 0 && key < pool[place - 1].key; --place) pool[place] = pool[place - 1];
+      pool[place] = {key, next};
+      limit = x[pool[std::min(next, k - 1)].index * stride];
+    }
+    return;
+  }
   const int64_t capacity = std::ssize(pool);
   int64_t count = capacity;
   for (int64_t i = 0; i < count; ++i) pool[i].index = i;
@@ -98,13 +113,11 @@ void select_best(const T* x, int64_t length, int64_t stride, int64_t k, std::spa
       const T limit = x[pool[k - 1].index * stride];
       for (; next < length && count < capacity; ++next) {
         pool[count].index = next;
-        count += !(kLargest ? x[next * stride] <= limit : x[next * stride] >= limit);
+        count += may_beat(x[next * stride], limit);
       }
     }
-    for (Candidate& candidate : pool.subspan(keyed, count - keyed)) {
-      const uint64_t key = order_key(x[candidate.index * stride]);
-      candidate.key = kLargest ? ~key : key;
-    }
+    for (Candidate& candidate : pool.subspan(keyed, count - keyed))
+      candidate.key = key_of(x[candidate.index * stride]);
     std::nth_element(pool.data(), pool.data() + k - 1, pool.data() + count);
     if (next == length) break;
   }

@@ -77,11 +77,12 @@ Reduction lay_out(const RunContext& context, DType dtype) {
 
 /// Combines term(0) to term(length - 1), in independent lanes that the compiler can vectorize.
 template <class Total, class Term, class Combine>
-Total fold_row(int64_t length, Total identity, const Term& term, const Combine& combine) {
-  constexpr int kLanes = 8;
+[[gnu::always_inline]] inline Total fold_row(int64_t length, Total identity, const Term& term,
+                                             const Combine& combine) {
+  constexpr int kLanes = 16;
   Total total = identity;
   int64_t i = 0;
-  if (length >= 2 * kLanes) {
+  if (std::is_floating_point_v<Total> && length >= 2 * kLanes) {  // Integers it may reorder by itself.
     Total lanes[kLanes];
     std::fill_n(lanes, kLanes, identity);
     for (; i + kLanes <= length; i += kLanes) {
@@ -101,7 +102,7 @@ void reduce(const Reduction& reduction, const Tensor& output, Total identity, Te
   T* results = output.data<T>();
   const int64_t length = reduction.slab.length;
   const int64_t inner = reduction.slab.inner;
-  for_strips(reduction.slab, [&](const Strip& strip) {
+  const auto reduce_strip = [&](const Strip strip) __attribute__((always_inline)) {
     const T* x = input + strip.offset;
     if (inner == 1) {
       const Total total =
@@ -117,7 +118,9 @@ void reduce(const Reduction& reduction, const Tensor& output, Total identity, Te
     for (int64_t j = 0; j < strip.width; ++j) {
       results[strip.column + j] = static_cast<T>(finish(totals[j], strip.column + j));
     }
-  });
+  };
+  for_strips(reduction.slab,
+             [&](const Strip& strip) { run_widely(length * strip.width, [&] { reduce_strip(strip); }); });
 }
 
 constexpr auto kSame = [](auto x, int64_t /*column*/) { return x; };
@@ -222,7 +225,7 @@ void accumulate(const RunContext& context, const Tensor& output, TotalOf<T> iden
   const int64_t step = context.attributes.flag("reverse") ? -slab.inner : slab.inner;
   const T* from = input.data<T>();
   T* to = output.data<T>();
-  const auto scan = [&](int64_t at, auto width) {
+  const auto scan = [=](int64_t at, auto width) {
     TotalOf<T> totals[kStripWidth];
     std::fill_n(totals, int64_t{width}, identity);
     for (int64_t i = 0; i < slab.length; ++i, at += step) {
@@ -233,9 +236,12 @@ void accumulate(const RunContext& context, const Tensor& output, TotalOf<T> iden
       }
     }
   };
-  for_strips(slab, [&](const Strip& strip) {
-    const int64_t start = strip.offset + (step < 0 ? (slab.length - 1) * slab.inner : 0);
-    strip.width == 1 ? scan(start, std::integral_constant<int64_t, 1>{}) : scan(start, strip.width);
+  const int64_t start = step < 0 ? (slab.length - 1) * slab.inner : 0;
+  if (slab.inner != 1)
+    return for_strips(slab, [&](const Strip& strip) { scan(strip.offset + start, strip.width); });
+  parallel_for(slab.outer, ceil_div(16384, slab.length + 1), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row)
+      scan(row * slab.length + start, std::integral_constant<int64_t, 1>{});
   });
 }
 

@@ -1,4 +1,5 @@
 // Operators that pick or place elements by a mask, a position or a length.
+#include "core/copy_run.h"
 #include "core/parallel.h"
 #include "core/strided.h"
 #include "ops/math/axes.h"
@@ -167,14 +168,23 @@ void run_trilu(RunContext& context) {
   const int64_t columns = input.dim(-1);
   const int64_t k = context.has(1) ? std::clamp(to_scalar<int64_t>(context.input(1)), -rows, columns) : 0;
   const bool upper = context.attributes.flag("upper", true);
-  dispatch_movable(input.dtype(), [&]<class T>(const T& zero) {
-    parallel_for(input.size() / columns, ceil_div(16384, columns), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        const T* from = static_cast<const T*>(input.raw()) + row * columns;
-        T* to = static_cast<T*>(context.output().raw()) + row * columns;
-        const int64_t edge = std::clamp<int64_t>(row % rows + k + !upper, 0, columns);
-        std::fill(to + (upper ? 0 : edge), to + (upper ? edge : columns), T(zero));
-        std::copy(from + (upper ? edge : 0), from + (upper ? columns : edge), to + (upper ? edge : 0));
+  dispatch_movable(input.dtype(), [&]<class T>(const T&) {
+    // Many short rows are copied at once. Then those at the same height in their matrices lose the same run.
+    const T zeros[16] = {};
+    const int64_t block = ceil_div(4096, columns);
+    parallel_for(input.size() / columns, 4 * block, [&](int64_t begin, int64_t end) {
+      for (; begin < end; begin += block) {
+        const int64_t count = std::min(block, end - begin);
+        T* to = static_cast<T*>(context.output().raw()) + begin * columns;
+        std::copy_n(static_cast<const T*>(input.raw()) + begin * columns, count * columns, to);
+        for (int64_t first = 0; first < std::min(rows, count); ++first) {
+          const int64_t edge = std::clamp<int64_t>((begin + first) % rows + k + !upper, 0, columns);
+          const int64_t lost = upper ? edge : columns - edge;
+          for (int64_t row = first; row < count && lost > 0; row += rows) {
+            T* run = to + row * columns + (upper ? 0 : edge);
+            lost <= std::ssize(zeros) ? copy_run(zeros, lost, run) : std::fill(run, run + lost, T{});
+          }
+        }
       }
     });
   });

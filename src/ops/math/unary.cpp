@@ -4,6 +4,7 @@
 
 #include "ops/builder.h"
 #include "ops/math/activation.h"
+#include "ops/math/double_math.h"
 #include "ops/math/elementwise.h"
 
 namespace tercel {
@@ -63,7 +64,7 @@ void run_real(RunContext& context) {
   const Tensor& output = context.output();
   Coefficients k;
   if constexpr (std::is_invocable_v<Function, float, Coefficients>) k = coefficients_of(context.node);
-  const auto function = [=](auto x) {
+  const auto function = [=](auto x) __attribute__((always_inline)) {
     if constexpr (std::is_invocable_v<Function, float, Coefficients>) {
       return Function{}(x, k);
     } else {
@@ -77,6 +78,22 @@ void run_real(RunContext& context) {
 }
 
 void infer_unary(InferContext& context) { context.set_shape(0, context.shape(0)); }
+
+template <int kQuarters>
+void run_sine(RunContext& context) {
+  constexpr auto kExact = [](auto x) { return kQuarters == 0 ? std::sin(x) : std::cos(x); };
+  const Tensor& output = context.output();
+  if (output.dtype() != DType::Float64) return run_real<decltype(kExact)>(context);
+  map_rows(output, {&context.input(0)}, [&](const void* const* from, void* to, int64_t count) {
+    const std::span y(static_cast<double*>(to), count);
+    run_widely(count, [=, x = static_cast<const double*>(*from)] {
+      for (int64_t i = 0; i < count; ++i) y[i] = near_sine<kQuarters>(x[i]);
+    });
+    for (double& value : y) {
+      if (std::abs(value) > kSineRange) value = kExact(value);
+    }
+  });
+}
 
 /// An operator on floats: `Function` takes an element, and the Coefficients if it needs them.
 template <class Function>
@@ -121,8 +138,14 @@ void infer_test(InferContext& context) {
 }
 
 void run_is_nan(RunContext& context) {
-  dispatch<float, double>(context.input(0).dtype(), [&]<class T>(T) {
-    map_elements<bool, T>(context.output(), [](T x) { return std::isnan(x); }, context.input(0));
+  const Tensor& given = context.input(0);
+  if (given.dtype() == DType::Float16)
+    return map_elements<bool, int16_t>(
+        context.output(), [](int16_t x) { return (x & 0x7FFF) > 0x7C00; }, given);
+  const Tensor input =
+      is_float(given.dtype()) && bits_of(given.dtype()) < 32 ? cast(given, DType::Float32) : given;
+  dispatch<float, double>(input.dtype(), [&]<class T>(T) {
+    map_elements<bool, T>(context.output(), [](T x) { return std::isnan(x); }, input);
   });
 }
 
@@ -220,7 +243,7 @@ std::span<const OpDef> unary_operators() {
       real("Atan", 7, [](auto x) { return std::atan(x); }),
       real("Atanh", 9, [](auto x) { return std::atanh(x); }),
       real("Ceil", 1, kCeil),
-      real("Cos", 7, [](auto x) { return std::cos(x); }),
+      {.name = "Cos", .since = 7, .infer = infer_unary, .run = run_sine<1>, .widen = Widen::Floats},
       real("Cosh", 9, [](auto x) { return std::cosh(x); }),
       real("Erf", 9, [](auto x) { return std::erf(x); }),
       real("Exp", 1, [](auto x) { return std::exp(x); }),
@@ -230,11 +253,13 @@ std::span<const OpDef> unary_operators() {
       real("Log1p", 29, [](auto x) { return std::log1p(x); }),
       real("Reciprocal", 1, [](auto x) { return 1 / x; }),
       real("Round", 11, kRound),
-      real("Sin", 7, [](auto x) { return std::sin(x); }),
+      {.name = "Sin", .since = 7, .infer = infer_unary, .run = run_sine<0>, .widen = Widen::Floats},
       real("Sinh", 9, [](auto x) { return std::sinh(x); }),
       real("Sqrt", 1, [](auto x) { return std::sqrt(x); }),
       real("Tan", 7, [](auto x) { return std::tan(x); }),
-      real("Tanh", 1, [](auto x) { return std::tanh(x); }),
+      real("Tanh", 1,
+           []<class T>(T x)
+               __attribute__((always_inline)) { return sizeof(T) == 8 ? tanh_of(x) : std::tanh(x); }),
 
       real("Celu", 12, [](auto x, K k) { return x > 0 ? x : k.alpha * std::expm1(x / k.alpha); }),
       real("Elu", 1, [](auto x, K k) { return x < 0 ? k.alpha * std::expm1(x) : x; }),
@@ -263,7 +288,7 @@ std::span<const OpDef> unary_operators() {
        .expand = expand_clip,
        .widen = Widen::Numbers},
       {.name = "IsInf", .since = 10, .infer = infer_test, .run = run_is_inf, .widen = Widen::Floats},
-      {.name = "IsNaN", .since = 9, .infer = infer_test, .run = run_is_nan, .widen = Widen::Floats},
+      {.name = "IsNaN", .since = 9, .infer = infer_test, .run = run_is_nan},
       {.name = "Not", .infer = infer_complement<1>, .run = run_not},
   };
   return ops;

@@ -74,3 +74,44 @@ def test_short_rows_broadcast(seed):
     assert_same(
         run(net.model(*outputs), net.feeds, intra_op_num_threads=3), [np.where(mask, a, b), a < b, a - b]
     )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_stacks_of_matrices(seed):
+    net = Net(seed)
+    rng = net.rng
+    shape = [pick(rng, 1, 3, 300), pick(rng, 1, 2, 5, 7, 8, 40), pick(rng, 1, 3, 5, 7, 8, 17, 70)]
+    array = rng.integers(1, 250, shape).astype(pick(rng, np.uint8, np.float32, np.float32, np.int64))
+    x, k, axis = net.input(array), rng.integers(-9, 9), int(rng.integers(3))
+    picks = rng.integers(-shape[axis], shape[axis], [*shape[:axis], 2, *shape[axis + 1 :]])
+    pairs = {
+        net("Trilu", x, np.array(k)): np.triu(array, k),
+        net("Trilu", x, np.array(k), upper=0): np.tril(array, k),
+        net("Transpose", x, perm=[0, 2, 1]): array.transpose(0, 2, 1),
+        net("GatherElements", x, picks, axis=axis): np.take_along_axis(array, picks, axis),
+    }
+    assert_same(run(net.model(*pairs), net.feeds, intra_op_num_threads=3), list(pairs.values()), 0, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64, np.float64])
+@pytest.mark.parametrize("length", [9, 31, 32, 47, 127, 128, 200, 1000])
+def test_long_rows_of_plain_kernels(dtype, length):
+    net = Net(length)
+    rng = net.rng
+    array = rng.integers(250, size=(40, length)).astype(dtype)
+    array[:2].sort()
+    if dtype == np.float64:
+        array[np.arange(2, 30), rng.integers(length, size=28)] = rng.choice([np.nan, np.inf, -np.inf], 28)
+    x, axes, k = net.input(array), np.array([1]), min(length, pick(rng, 1, 5, 16))
+    pairs = {
+        net("ReduceMax", x, axes, keepdims=0): array.max(1),
+        net("ReduceMin", x, axes, keepdims=0): array.min(1),
+        net("Greater", x, dtype(99)): array > 99,
+    }
+    if dtype != np.uint8:
+        pairs[net("ReduceSum", x, axes, keepdims=0)] = array.sum(1, dtype)
+    keys = np.nan_to_num(array.astype(np.float64), nan=1e9, posinf=1e6, neginf=-1e6)
+    for largest in (0, 1):
+        order = np.argsort(-keys if largest else keys, kind="stable")[:, :k]
+        pairs[net("TopK", x, np.array([k]), largest=largest, outputs=2)[1]] = order
+    assert_same(run(net.model(*pairs), net.feeds), list(pairs.values()), 0, 0)

@@ -110,3 +110,26 @@ def test_arithmetic_rounds_as_the_separate_operators_do(seed):
             pair = [values[-1], pick(rng, *values[-3:], *operands)]
             values.append(net(op, values[-1]) if op == "Relu" else net(op, *pair[:: pick(rng, 1, -1)]))
     net.check(values[-1], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("op", ["Sin", "Cos", "Tanh"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_float64_function(op):
+    net = Net(0)
+    rng = net.rng
+    quarters = np.concatenate([np.arange(4000), rng.integers(700_000, size=20_000)]) * (np.pi / 2)
+    spread = np.exp(np.concatenate([rng.uniform(-745, 709, 3000), rng.uniform(-5, 15, 50_000)]))
+    x = np.concatenate([EDGES, [5e-324, 20, 1e6], quarters, np.nextafter(quarters, 0), spread])
+    x = np.concatenate([x, -x])
+    (y,) = net.check(net(op, net.input(x)), rtol=0, atol=0)
+    exact = getattr(np, op.lower())(x.astype(np.longdouble))
+    np.testing.assert_array_max_ulp(y[np.isfinite(x)], exact[np.isfinite(x)].astype(np.float64), 4)
+    is_special = ~np.isfinite(x) | (x == 0)
+    np.testing.assert_array_equal(y[is_special], exact[is_special])
+    np.testing.assert_array_equal(np.signbit(y[x == 0]), np.signbit(exact[x == 0]))
+
+
+def test_every_half_is_tested_for_nan():
+    net = Net(0)
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    assert_same(run(net.model(net("IsNaN", net.input(x))), net.feeds), [np.isnan(x)])

@@ -72,25 +72,22 @@ bool convert(const void* from, DType from_type, void* to, DType to_type, int64_t
   });
 }
 
-/// Lanes kFirst, kFirst + kStep and so on of four vectors in a row.
-template <int kStep, int kFirst, class Part, int... kLane>
-TERCEL_INLINE Floats every(const Part& part, std::integer_sequence<int, kLane...> /*lanes*/) {
-  const Floats low = __builtin_shufflevector(part(0), part(1), (kFirst + kLane * kStep) % (2 * kLanes)...);
-  const Floats high = __builtin_shufflevector(part(2), part(3), (kFirst + kLane * kStep) % (2 * kLanes)...);
-  return __builtin_shufflevector(low, high, kLane + (kFirst + kLane * kStep) / (2 * kLanes) * kLanes...);
-}
-
-/// Separates kRuns interleaved runs, such as the colours of a picture, as far as they fill whole vectors.
-template <int kRuns>
-int64_t separate(const float* from, float* to, int64_t gap, int64_t count) {
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    const auto part = [&](int index) { return load(from + i * kRuns + min(index, kRuns - 1) * kLanes); };
-    [&]<int... kRun>(std::integer_sequence<int, kRun...>) {
-      (store(to + kRun * gap + i, every<kRuns, kRun>(part, std::make_integer_sequence<int, kLanes>{})), ...);
-    }(std::make_integer_sequence<int, kRuns>{});
+/// Neither side is longer than a Vector.
+template <class Vector>
+TERCEL_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                                    int64_t height, int64_t width) {
+  constexpr int kSide = sizeof(Vector) / sizeof(float);
+  Vector block[kSide];
+  TERCEL_UNROLL for (int k = 0; k < kSide; ++k) {
+    const Floats line = k < width ? load_some(from + k * from_stride, height) : Floats{};
+    block[k] = load<Vector>(&line);
   }
-  return i;
+  transpose(block);
+  TERCEL_UNROLL for (int k = 0; k < kSide; ++k) {
+    Floats line = {};
+    store(&line, block[k]);
+    if (k < height) store_some(to + k * to_stride, line, width);
+  }
 }
 
 void transpose_words(const void* from_bytes, int64_t from_stride, void* to_bytes, int64_t to_stride,
@@ -98,22 +95,19 @@ void transpose_words(const void* from_bytes, int64_t from_stride, void* to_bytes
   const auto* from = static_cast<const float*>(from_bytes);
   auto* to = static_cast<float*>(to_bytes);
   if (rows == from_stride && rows <= 4) {
-    const int64_t done = (rows == 2   ? separate<2>
-                          : rows == 3 ? separate<3>
-                                      : separate<4>)(from, to, to_stride, columns);
+    const int64_t done = separate(rows, from, to, to_stride, columns);
     from += done * from_stride;
     to += done;
-    columns -= done;
+    if ((columns -= done) == 0) return;
+  }
+  if (rows <= kLanes / 2 && columns <= kLanes / 2) {
+    using HalfVector = float __attribute__((vector_size(kVectorBytes / 2)));
+    return transpose_square<HalfVector>(from, from_stride, to, to_stride, rows, columns);
   }
   for_vectors(rows, [&](int64_t i, auto height) __attribute__((always_inline)) {
     for_vectors(columns, [&](int64_t j, auto width) __attribute__((always_inline)) {
-      Floats block[kLanes];
-      TERCEL_UNROLL for (int k = 0; k < kLanes; ++k) block[k] =
-          k < width ? load_some(from + (j + k) * from_stride + i, height) : Floats{};
-      transpose(block);
-      TERCEL_UNROLL for (int k = 0; k < kLanes; ++k) {
-        if (k < height) store_some(to + (i + k) * to_stride + j, block[k], width);
-      }
+      transpose_square<Floats>(from + j * from_stride + i, from_stride, to + i * to_stride + j, to_stride,
+                               height, width);
     });
   });
 }
@@ -122,7 +116,7 @@ void transpose_words(const void* from_bytes, int64_t from_stride, void* to_bytes
 
 template <>
 const WideLoops& compiled<WideLoops, kIsa>() {
-  static constexpr WideLoops table = {convert, kLanes > 4 ? transpose_words : nullptr};
+  static constexpr WideLoops table = {convert, kLanes > 4 ? transpose_words : nullptr, kLanes > 4};
   return table;
 }
 

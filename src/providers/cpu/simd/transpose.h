@@ -6,22 +6,51 @@ namespace tercel::cpu {
 namespace {
 
 /// Alternates the lanes of a and b, from their low halves or their high ones.
-template <int kHalf>
-TERCEL_INLINE Floats zip(Floats a, Floats b) {
+template <int kHalf, class Vector>
+TERCEL_INLINE Vector zip(Vector a, Vector b) {
+  constexpr int kSide = sizeof a / sizeof a[0];
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return __builtin_shufflevector(a, b, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...);
-  }(std::make_integer_sequence<int, kLanes>{});
+    return __builtin_shufflevector(a, b, (kHalf * kSide / 2 + kLane / 2 + kLane % 2 * kSide)...);
+  }(std::make_integer_sequence<int, kSide>{});
 }
 
-TERCEL_INLINE void transpose(Floats (&rows)[kLanes]) {
-  TERCEL_UNROLL for (int round = 1; round < kLanes; round *= 2) {
-    Floats zipped[kLanes];
-    TERCEL_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
-      zipped[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2]);
-      zipped[2 * i + 1] = zip<1>(rows[i], rows[i + kLanes / 2]);
+template <class Vector, int kSide>
+TERCEL_INLINE void transpose(Vector (&rows)[kSide]) {
+  static_assert(sizeof(Vector) == kSide * sizeof rows[0][0]);
+  TERCEL_UNROLL for (int round = 1; round < kSide; round *= 2) {
+    Vector zipped[kSide];
+    TERCEL_UNROLL for (int i = 0; i < kSide / 2; ++i) {
+      zipped[2 * i] = zip<0>(rows[i], rows[i + kSide / 2]);
+      zipped[2 * i + 1] = zip<1>(rows[i], rows[i + kSide / 2]);
     }
-    TERCEL_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
+    TERCEL_UNROLL for (int i = 0; i < kSide; ++i) rows[i] = zipped[i];
   }
+}
+
+/// Lanes kFirst, kFirst + kStep and so on of four vectors in a row.
+template <int kStep, int kFirst, class Part, int... kLane>
+TERCEL_INLINE Floats every(const Part& part, std::integer_sequence<int, kLane...> /*lanes*/) {
+  const Floats low = __builtin_shufflevector(part(0), part(1), (kFirst + kLane * kStep) % (2 * kLanes)...);
+  const Floats high = __builtin_shufflevector(part(2), part(3), (kFirst + kLane * kStep) % (2 * kLanes)...);
+  return __builtin_shufflevector(low, high, kLane + (kFirst + kLane * kStep) / (2 * kLanes) * kLanes...);
+}
+
+/// Separates kRuns interleaved runs, such as the colours of a picture, as far as they fill whole vectors.
+template <int kRuns>
+int64_t separate(const float* from, float* to, int64_t gap, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto part = [&](int index) { return load(from + i * kRuns + min(index, kRuns - 1) * kLanes); };
+    [&]<int... kRun>(std::integer_sequence<int, kRun...>) {
+      (store(to + kRun * gap + i, every<kRuns, kRun>(part, std::make_integer_sequence<int, kLanes>{})), ...);
+    }(std::make_integer_sequence<int, kRuns>{});
+  }
+  return i;
+}
+
+/// For two, three or four runs.
+inline int64_t separate(int64_t runs, const float* from, float* to, int64_t gap, int64_t count) {
+  return (runs == 2 ? separate<2> : runs == 3 ? separate<3> : separate<4>)(from, to, gap, count);
 }
 
 }  // namespace
