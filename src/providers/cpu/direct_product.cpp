@@ -9,8 +9,6 @@
 namespace tercel::cpu {
 namespace {
 
-/// Rows or columns that are too few to share a packed operand.
-constexpr int64_t kFew = 4;
 /// A depth that is too short for vectors to run along.
 constexpr int64_t kShallow = 16;
 constexpr int64_t kColumnsPerTask = 64;
@@ -29,8 +27,10 @@ Tensor leading(const Tensor& tensor, int count) {
 }
 
 bool has_few_rows(const Tensor& left, const Tensor& right) {
-  return left.size() / left.dim(-1) <= kFew * leading(right, 2).size() &&
-         (left.rank() < 2 || left.dim(-2) <= kFew);
+  // A matrix that outgrows the cache costs more to pack.
+  const int64_t few = left.dim(-1) * columns_of(right) > 4 * kGrain ? 2 * kFew : kFew;
+  return left.size() / left.dim(-1) <= few * leading(right, 2).size() &&
+         (left.rank() < 2 || left.dim(-2) <= few);
 }
 
 class DirectProduct final : public Kernel {
@@ -56,14 +56,18 @@ bool is_thin_product(const Tensor& left, const Tensor& right) {
 
 Work bind_direct_product(BindContext& context, const Shape& shape, const Epilogue& epilogue) {
   const Tensor& left = row_input(context, 0);
-  const Tensor& right = context.input(1);
+  const Tensor& given = context.input(1);
   const int64_t depth = left.dim(-1);
-  const int64_t columns = columns_of(right);
+  const int64_t columns = columns_of(given);
+  // A few long columns that many rows read are first laid along the depth, or most lanes would be idle.
+  const bool turns =
+      given.rank() == 2 && columns <= kFew && depth >= 4 * kShallow && !has_few_rows(left, given);
+  const Tensor& right = turns ? context.dense_input(1, {1, 0}) : given;
   const int64_t depth_stride = right.stride(std::max(right.rank() - 2, 0));
   const int64_t column_stride = columns > 1 ? right.stride(-1) : 1;
   // With few rows the right-hand matrix streams from memory, which prefetches only so many of its rows at
   // once.
-  const int64_t block_depth = has_few_rows(left, right) ? 8 : kMostBlockDepth;
+  const int64_t block_depth = has_few_rows(left, right) && columns > kColumnsPerTask ? 8 : kMostBlockDepth;
   const auto multiply = kernels<DirectProductKernels>().choose(
       left.dtype(), depth_stride == 1 && depth >= kShallow && is_thin_product(left, right));
 

@@ -5,6 +5,9 @@
 
 namespace tercel::cpu {
 
+/// Rows or columns that are too few to share a packed operand.
+inline constexpr int64_t kFew = 4;
+
 /// True if a float32 product of these is too thin to repay packing the right-hand one.
 bool is_thin_product(const Tensor& left, const Tensor& right);
 

@@ -80,12 +80,32 @@ class WeightProduct final : public Kernel {
 /// Both operands come at run time, so the right-hand one is packed at each run.
 class BatchedProduct final : public Kernel {
  public:
-  explicit BatchedProduct(Epilogue epilogue) : epilogue_(epilogue) {}
+  /// Takes in the nodes that follow.
+  BatchedProduct(const Lowering& lowering, Node& node) {
+    const auto is_wide = [&](int input, int axis) {
+      const auto& shape = node.input(input)->type.shape;
+      return shape && shape->size() >= 2 && shape->end()[axis].is_known() &&
+             shape->end()[axis].value() > kFew;
+    };
+    // Packing can apply factors for nothing, but a thin product is not packed.
+    if (is_wide(0, -2) && is_wide(1, -1))
+      affine_.absorb(lowering, node, -1, node.input(1)->type.shape->back().value());
+    if (!affine_.bias.empty()) {  // The kernel reads whole, aligned vectors.
+      initial_ = lowering.memory.allocate(DType::Float32, {round_up(std::ssize(affine_.bias), kAlignment)});
+      std::fill(std::copy(affine_.bias.begin(), affine_.bias.end(), initial_->data<float>()),
+                initial_->data<float>() + initial_->size(), 0.0F);
+    }
+    // A vector on the right leaves no columns for an epilogue to run along.
+    if (node.input(1)->type.rank() >= 2) epilogue_ = Epilogue::absorb(lowering, node, 2);
+  }
 
   Work bind(BindContext& context) const override {
     const Shape shape = output_shape(context.infer());
     const Tensor& right = context.input(1);
-    if (is_thin_product(context.input(0), right)) return bind_direct_product(context, shape, epilogue_);
+    TERCEL_CHECK(!initial_ || (right.rank() > 1 && right.dim(-1) == std::ssize(affine_.bias)),
+                 "{} columns were declared, but got {}", affine_.bias.size(), right);
+    if (!initial_ && is_thin_product(context.input(0), right))
+      return bind_direct_product(context, shape, epilogue_);
     const Tensor& left = left_operand(context, false);
     const int64_t depth = left.dim(-1);
     const int64_t columns = right.rank() > 1 ? right.dim(-1) : 1;
@@ -117,7 +137,8 @@ class BatchedProduct final : public Kernel {
     const Product product(std::ssize(matrix_of), rows, packed[0]);
     context.describe("MatMul of two inputs",
                      2.0 * static_cast<double>(element_count(shape)) * static_cast<double>(depth));
-    return [=, &left, &right, &memory]() mutable {
+    for (PackedMatrix& matrix : packed) matrix.initial = initial_ ? initial_->raw() : nullptr;
+    return [=, &left, &right, &memory, factors = affine_.factors_or_null()]() mutable {
       static constexpr float kZero = 0;
       for (size_t i = 0; i < packed.size(); ++i)
         packed[i].data = static_cast<std::byte*>(memory.raw()) + i * packed[i].bytes();
@@ -128,8 +149,8 @@ class BatchedProduct final : public Kernel {
                        const MatrixView view = {right.data<float>() + starts[i / panels], depth, columns,
                                                 right.stride(std::max(right.rank() - 2, 0)),
                                                 right.stride(-1)};
-                       packed[i / panels].pack_panel(i % panels,
-                                                     depth > 0 ? view : MatrixView{&kZero, 1, columns, 0, 0});
+                       packed[i / panels].pack_panel(
+                           i % panels, depth > 0 ? view : MatrixView{&kZero, 1, columns, 0, 0}, factors);
                      }
                    });
       epilogue.run([&](const Finish& finish) {
@@ -159,6 +180,8 @@ class BatchedProduct final : public Kernel {
     return offsets;
   }
 
+  ChannelAffine affine_;
+  std::optional<Tensor> initial_;
   Epilogue epilogue_;
 };
 
@@ -202,11 +225,8 @@ bool lower_matmul(const Lowering& lowering, Node& node) {
     return false;
   const Tensor* weights = constant_of(node.input(1));
   const bool is_packed = weights && weights->rank() == 2 && weights->size() > 0;
-  if (!is_gemm && !is_packed) {
-    // A vector on the right leaves no columns for an epilogue to run along.
-    const bool has_columns = node.input(1)->type.rank() >= 2;
-    attach_kernel(node, std::make_shared<BatchedProduct>(has_columns ? Epilogue::absorb(lowering, node, 2)
-                                                                     : Epilogue{}));
+  if (!is_gemm && (!is_packed || weights->dim(1) <= kFew)) {
+    attach_kernel(node, std::make_shared<BatchedProduct>(lowering, node));
     return true;
   }
 

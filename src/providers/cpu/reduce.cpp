@@ -74,7 +74,15 @@ class AlongAxes final : public Kernel {
         reduced_axes(attributes, locates ? Shape{attributes.integer("axis", 0)} : *types.integers("axes", 1),
                      given.rank());
     Shape order = axis_order(given);
-    if (!Blocks::of(given.shape(), order, reduced)) {
+    // A copy with the reduced axes last is quicker than leaving most lanes idle.
+    const auto as_given = Blocks::of(given.shape(), order, reduced);
+    if (as_given && as_given->inner > 1 && as_given->inner < kFewestColumns && as_given->repeats == 1 &&
+        given.size() > 256) {
+      const auto is_reduced = [&](int64_t axis) {
+        return reduced[axis] && given.dim(static_cast<int>(axis)) > 1;
+      };
+      std::rotate(order.begin(), std::find_if(order.rbegin(), order.rend(), is_reduced).base(), order.end());
+    } else if (!as_given) {
       std::sort(order.begin(), order.end(),
                 [&](int64_t a, int64_t b) { return reduced[a] == reduced[b] ? a < b : reduced[b]; });
     }

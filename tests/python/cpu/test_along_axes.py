@@ -52,6 +52,39 @@ def test_positions_and_running_sums(seed):
     net.check(*outputs, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 17, 300])
+@pytest.mark.parametrize("columns", [1, 2, 3])
+def test_narrow_reductions(length, columns):
+    net = Net(length)
+    array = floats(net.rng, 99, length, columns).round(1)
+    array.flat[net.rng.integers(array.size, size=8)] = HARD
+    x = net.input(array)
+    outputs = [net(name, x, axis=axis) for name in ("ArgMax", "ArgMin") for axis in (0, 1)]
+    for axes in ([0], [1], [0, 1]):
+        outputs += [net("ReduceMax", x, np.array(axes)), net("ReduceSum", x, np.array(axes), keepdims=0)]
+    net.check(*outputs, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_products_with_factors_and_with_few_constant_columns(seed):
+    net = Net(seed)
+    rng = net.rng
+    rows, depth, columns = pick(rng, 1, 5, 70), pick(rng, 0, 3, 64, 201), pick(rng, 4, 5, 33, 130)
+    x = net.input(floats(rng, 2, rows, depth))
+    product = net("MatMul", x, net.input(floats(rng, 2, depth, columns)))
+    scaled = net("Mul", product, floats(rng, pick(rng, 1, columns)))
+    thin = net("MatMul", x, floats(rng, depth, seed % 4 + 1))
+    outputs = pick(rng, scaled, net("Sub", scaled, floats(rng, columns))), net("Add", thin, np.float32(2))
+    net.check(*outputs, atol=1e-4)
+
+
+@pytest.mark.parametrize("offset", range(0, 16, 3))
+def test_a_row_by_a_wide_matrix_at_any_alignment(offset):
+    net = Net(offset)
+    matrix = floats(net.rng, offset + 200 * 800)[offset:].reshape(200, 800)
+    net.check(net("MatMul", net.input(floats(net.rng, 2, 200)), net.input(matrix)), kernel="unpacked")
+
+
 @pytest.mark.parametrize("k", [1, 8, 50, 128, 512, 513])
 def test_top_k_of_rows_whose_best_crowd_together(k):
     net = Net(k)

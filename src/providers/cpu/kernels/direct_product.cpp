@@ -1,6 +1,6 @@
 #include "providers/cpu/kernels/direct_product.h"
 
-#include "providers/cpu/simd/simd.h"
+#include "providers/cpu/simd/transpose.h"
 
 namespace tercel::cpu {
 namespace {
@@ -38,9 +38,16 @@ struct Products {
             multiply_add(a[r * block.left_pitch + k] - Vector{}, get(b + v * kWidth, count), sums[r][v]);
       }
     }
+    // A short row may spill into the next one, which is stored after it. That beats a masked store.
+    const bool spills =
+        kRows == 8 && !adds && block.output_pitch == count && count > 1 && count * sizeof(T) <= 16;
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
       TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
         T* to = static_cast<T*>(block.output) + (row + r) * block.output_pitch + v * kWidth;
+        if (spills && r + 1 < kRows) {
+          std::memcpy(to, &sums[r][v], 16);
+          continue;
+        }
         store_some(reinterpret_cast<float*>(to),
                    bits_as<Floats>(adds ? sums[r][v] + get(to, count) : sums[r][v]),
                    count * (kLanes / kWidth));
@@ -56,9 +63,21 @@ struct Products {
       const T* from = static_cast<const T*>(block.right);
       for (int64_t k = 0; k < block.depth && block.column_stride == 1; ++k)
         std::memcpy(packed[k], from + k * block.depth_stride, sizeof packed[k]);
+      const int64_t turned = block.column_stride != 1 && block.depth_stride == 1 && count == kWidth
+                                 ? block.depth / kWidth * kWidth
+                                 : 0;
+      for (int v = 0; v < kVectors; ++v) {
+        for (int64_t k = 0; k < turned; k += kWidth) {
+          Vector square[kWidth];
+          TERCEL_UNROLL for (int i = 0; i < kWidth; ++i) square[i] =
+              load<Vector>(from + (v * kWidth + i) * block.column_stride + k);
+          transpose(square);
+          TERCEL_UNROLL for (int i = 0; i < kWidth; ++i) packed[k + i][v] = square[i];
+        }
+      }
       for (int64_t j = 0; j < kVectors * count && block.column_stride != 1;
            ++j, from += block.column_stride) {
-        for (int64_t k = 0; k < block.depth; ++k)
+        for (int64_t k = turned; k < block.depth; ++k)
           reinterpret_cast<T*>(packed[k])[j] = from[k * block.depth_stride];
       }
       block.right = packed;
@@ -71,6 +90,10 @@ struct Products {
   }
 
   static void by_tiles(const Factors& all) {
+    // Long rows that stream from memory are read by whole cache lines, after a first, shorter piece.
+    const bool streams =
+        all.block_depth < kMostBlockDepth && all.column_stride == 1 && all.columns >= 16 * kWidth;
+    const int64_t lead = streams ? -reinterpret_cast<uintptr_t>(all.right) % kVectorBytes / sizeof(T) : 0;
     for (int64_t row = 0; row < all.rows; row += kBlockRows) {
       for (int64_t k = 0; k < all.depth; k += all.block_depth) {
         Factors block = all;
@@ -80,46 +103,63 @@ struct Products {
         for (int64_t column = 0; column < all.columns;) {
           block.right = static_cast<const T*>(all.right) + k * all.depth_stride + column * all.column_stride;
           block.output = static_cast<T*>(all.output) + row * all.output_pitch + column;
-          const bool is_wide = all.columns - column >= kWide * kWidth;
+          const int64_t left = (column < lead ? lead : all.columns) - column;
+          const bool is_wide = left >= kWide * kWidth;
           is_wide ? multiply_block<kWide>(block, kWidth, k > 0)
-                  : multiply_block<1>(block, min(kWidth, all.columns - column), k > 0);
-          column += (is_wide ? kWide : 1) * kWidth;
+                  : multiply_block<1>(block, min(kWidth, left), k > 0);
+          column += is_wide ? kWide * kWidth : min(kWidth, left);
         }
       }
     }
   }
 
-  static T dot(const T* a, const T* b, int64_t depth) {
+  /// Multiplies `a` by kCount runs that lie `spacing` apart.
+  template <int kCount>
+  static void dots(const T* a, const T* b, int64_t spacing, int64_t depth, T* output, int64_t output_step) {
     // In stretches, so that rounding does not grow with the depth.
-    constexpr int64_t kStretch = 1024 * kWidth;
-    Vector total = {};
+    constexpr int64_t kStretch = 512 * kWidth;
+    Vector totals[kCount] = {};
     for (int64_t k = 0; k < depth;) {
       const int64_t end = min(k + kStretch, depth);
-      Vector sums[4] = {};
-      for (; k + 4 * kWidth <= end; k += 4 * kWidth) {
-        TERCEL_UNROLL for (int v = 0; v < 4; ++v) sums[v] =
-            multiply_add(load<Vector>(a + k + v * kWidth), load<Vector>(b + k + v * kWidth), sums[v]);
+      Vector sums[2][kCount] = {};
+      const auto add = [&](Vector* to, int64_t at, int64_t count) __attribute__((always_inline)) {
+        TERCEL_UNROLL for (int i = 0; i < kCount; ++i) to[i] =
+            multiply_add(get(a + at, count), get(b + i * spacing + at, count), to[i]);
+      };
+      for (; k + 2 * kWidth <= end; k += 2 * kWidth) {
+        add(sums[0], k, kWidth);
+        add(sums[1], k + kWidth, kWidth);
       }
-      for (; k < end; k += kWidth) sums[0] = multiply_add(get(a + k, end - k), get(b + k, end - k), sums[0]);
-      total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+      for (; k < end; k += kWidth) add(sums[0], k, end - k);
+      TERCEL_UNROLL for (int i = 0; i < kCount; ++i) totals[i] += sums[0][i] + sums[1][i];
     }
-    T lanes[kWidth];
-    store(lanes, total);
-    TERCEL_UNROLL for (int half = kWidth / 2; half > 0; half /= 2) {
-      TERCEL_UNROLL for (int i = 0; i < half; ++i) lanes[i] += lanes[i + half];
+    TERCEL_UNROLL for (int i = 0; i < kCount; ++i) {
+      TERCEL_UNROLL for (int round = 1; round < kWidth; round *= 2) totals[i] =
+          zip<0>(totals[i], totals[i]) + zip<1>(totals[i], totals[i]);
+      output[i * output_step] = totals[i][0];
     }
-    return lanes[0];
   }
 
+  /// Takes the longer side four at a time, and passes the shorter one by them.
   static void by_dots(const Factors& all) {
-    for (int64_t first = 0; first < all.rows; first += 8) {
-      for (int64_t column = 0; column < all.columns; ++column) {
-        for (int64_t row = first; row < min(first + 8, all.rows); ++row) {
-          static_cast<T*>(all.output)[row * all.output_pitch + column] =
-              dot(static_cast<const T*>(all.left) + row * all.left_pitch,
-                  static_cast<const T*>(all.right) + column * all.column_stride, all.depth);
-        }
+    struct Side {
+      const T* data;
+      int64_t count, spacing, output_step;
+    };
+    const Side rows = {static_cast<const T*>(all.left), all.rows, all.left_pitch, all.output_pitch};
+    const Side columns = {static_cast<const T*>(all.right), all.columns, all.column_stride, 1};
+    const Side& few = rows.count < columns.count ? rows : columns;
+    const Side& many = rows.count < columns.count ? columns : rows;
+    for (int64_t i = 0; i < many.count;) {
+      const bool has_four = i + 4 <= many.count;
+      for (int64_t j = 0; j < few.count; ++j) {
+        (has_four ? dots<4>
+                  : dots<1>)(few.data + j * few.spacing, many.data + i * many.spacing, many.spacing,
+                             all.depth,
+                             static_cast<T*>(all.output) + i * many.output_step + j * few.output_step,
+                             many.output_step);
       }
+      i += has_four ? 4 : 1;
     }
   }
 };

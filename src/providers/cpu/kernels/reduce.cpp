@@ -38,6 +38,13 @@ struct Fold {
 /// Turns up to kLanes rows into columns, as far as a vector of each goes.
 [[gnu::noinline]] void turn_rows(const float* x, int64_t spacing, int64_t rows, int64_t length,
                                  Floats (&to)[kLanes]) {
+  if (rows == kLanes && length == 1) {
+    Floats column = {};
+    TERCEL_UNROLL for (int i = 0; i < kLanes; ++i) column[i] = x[i * spacing];
+    return store(to, column);
+  }
+  if (rows == kLanes && length == spacing && length <= 4)
+    return void(separate(length, x, reinterpret_cast<float*>(to), kLanes, kLanes));
   Floats block[kLanes];
   TERCEL_UNROLL for (int i = 0; i < kLanes; ++i) block[i] =
       load_some(x + min<int64_t>(i, rows - 1) * spacing, length);
@@ -182,9 +189,17 @@ void rank_keys(const int32_t* keys, int32_t count, int32_t k, int32_t* order) {
     const Ints own = load<Ints>(keys + first);
     const int32_t end = min(first + kLanes, count);
     Ints ranks = {};
-    for (int32_t i = 0; i < first; ++i) ranks -= keys[i] >= own;
+    const auto count_in = [&](int32_t i, int32_t last, auto precedes) __attribute__((always_inline)) {
+      Ints others[3] = {};  // Sums that do not wait for each other.
+      for (; i + 4 <= last; i += 4) {
+        ranks -= precedes(keys[i]);
+        TERCEL_UNROLL for (int j = 0; j < 3; ++j) others[j] -= precedes(keys[i + 1 + j]);
+      }
+      for (ranks += others[0] + others[1] + others[2]; i < last; ++i) ranks -= precedes(keys[i]);
+    };
+    count_in(0, first, [&](int32_t key) { return key >= own; });
     for (int32_t i = first; i < end; ++i) ranks -= keys[i] > own + (i - first < lane_indices());
-    for (int32_t i = end; i < count; ++i) ranks -= keys[i] > own;
+    count_in(end, count, [&](int32_t key) { return key > own; });
     int32_t places[kLanes];
     store(places, min(ranks, splat(k)));
     for (int32_t i = first; i < end; ++i) order[places[i - first]] = i;
@@ -203,17 +218,16 @@ void choose(const float* row, int32_t length, int32_t k, bool largest, int32_t* 
   int32_t keys[3 * kMostChosen + 2 * kLanes];
   int32_t found[3 * kMostChosen + 2 * kLanes];
   int32_t order[kMostChosen + 1];
-  int32_t bar = INT32_MIN;
-  if (const int32_t groups = (2 * k + kLanes - 1) / kLanes * kLanes; length > groups) {
-    for (int32_t i = 0; i < groups; i += kLanes) store(keys + i, keys_at(i, kLanes));
-    for (int32_t first = groups; first < length; first += groups) {
-      for_vectors(min(groups, length - first), [&](int64_t i, auto count) {
-        store(keys + i, max(load<Ints>(keys + i), keys_at(first + i, count)));
-      });
-    }
-    rank_keys(keys, groups, k, order);
-    bar = keys[order[k - 1]] - 1;
+  const int32_t groups = min(length, (2 * k + kLanes - 1) / kLanes * kLanes);
+  for_vectors(groups, [&](int64_t i, auto count) { store(keys + i, keys_at(i, count)); });
+  for (int32_t first = groups; first < length; first += groups) {
+    for_vectors(min(groups, length - first), [&](int64_t i, auto count) {
+      store(keys + i, max(load<Ints>(keys + i), keys_at(first + i, count)));
+    });
   }
+  rank_keys(keys, groups, k, order);
+  if (groups == length) return void(std::memcpy(positions, order, k * sizeof *order));
+  int32_t bar = keys[order[k - 1]] - 1;
   int32_t count = 0;
   const auto keep_best = [&] {
     store(keys + count, Ints{});
