@@ -53,7 +53,7 @@ void for_elements(const RunContext& context, const Visit& visit) {
   if (indices->size() == 0) return;
   const int axis = normalize_axis(context.attributes.integer("axis", 0), data.rank());
   const int64_t length = indices->dim(-1);
-  parallel_for(indices->size() / length, ceil_div(16384, length), [&](int64_t begin, int64_t end) {
+  parallel_for(indices->size() / length, ceil_div(8192, length), [&](int64_t begin, int64_t end) {
     const int64_t step = axis != data.rank() - 1 ? data.stride(-1) : 0;
     // Rows follow each other along this axis, so only the first of each run needs divisions.
     const int across = std::max(data.rank() - 2, 0);

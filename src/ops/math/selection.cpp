@@ -32,6 +32,8 @@ void run_one_hot(RunContext& context) {
   const Slab slab =
       Slab::of(output.shape(), normalize_axis(context.attributes.integer("axis", -1), output.rank()));
   const int64_t wrap = context.node.opset < 11 ? 0 : slab.length;
+  const ThreadScope alone(
+      1);  // Marking lines that another core has filled costs more than filling them here.
   copy(values.view({}, {}), output);
   dispatch_movable(output.dtype(), [&]<class T>(const T&) {
     const int64_t* index = indices.data<int64_t>();
@@ -201,10 +203,15 @@ void run_eye_like(RunContext& context) {
   const int64_t rows = output.dim(0);
   const int64_t columns = output.dim(1);
   const int64_t k = std::clamp(context.attributes.integer("k", 0), -rows, columns);
-  const int64_t length = k < 0 ? std::min(rows + k, columns) : std::min(rows, columns - k);
-  copy(cast(Tensor::scalar(false), output.dtype()), output);
-  copy(cast(Tensor::scalar(true), output.dtype()),
-       output.view({length}, {columns + 1}, k < 0 ? -k * columns : k));
+  const Tensor zero = cast(Tensor::scalar(false), output.dtype());
+  const Tensor one = cast(Tensor::scalar(true), output.dtype());
+  // The thread that clears a row sets its one, so that the row stays in one cache.
+  parallel_for(rows, ceil_div(16384, columns), [&](int64_t begin, int64_t end) {
+    copy(zero, narrow(output, 0, begin, end - begin));
+    const int64_t first = std::max(begin, -k);
+    const int64_t length = std::min(end, columns - k) - first;
+    if (length > 0) copy(one, output.view({length}, {columns + 1}, first * (columns + 1) + k));
+  });
 }
 
 }  // namespace

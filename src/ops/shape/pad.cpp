@@ -1,5 +1,6 @@
 // Operators that pad, repeat or rearrange a tensor into new memory. Their kernels take a first input and an
 // output of any strides.
+#include "core/parallel.h"
 #include "core/strided.h"
 #include "ops/shape/shape.h"
 
@@ -97,7 +98,18 @@ void run_pad(RunContext& context) {
   if (context.attributes.has("value"))
     value = cast(Tensor::scalar(context.attributes.number("value")), input.dtype());
   if (context.has(2) && context.input(2).size() > 0) value = context.input(2).reshaped({});
-  pad(input, context.output(), offsets, pad_mode(context.attributes), value);
+  const Tensor& output = context.output();
+  const PadMode mode = pad_mode(context.attributes);
+  // Where it can, a thread pads whole planes, so that their borders do not pass between caches.
+  int outer = 0;
+  while (outer < output.rank() && output.dim(outer) == 1) ++outer;
+  if (outer == output.rank() || !output.is_dense() || offsets[outer] != 0 ||
+      input.dim(outer) != output.dim(outer) || output.dim(outer) < 4 * thread_count())
+    return pad(input, output, offsets, mode, value);
+  parallel_for(output.dim(outer), ceil_div(16384, output.stride(outer)), [&](int64_t begin, int64_t end) {
+    pad(narrow(input, outer, begin, end - begin), narrow(output, outer, begin, end - begin), offsets, mode,
+        value);
+  });
 }
 
 void infer_center_crop_pad(InferContext& context) {

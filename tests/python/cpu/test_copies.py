@@ -93,6 +93,17 @@ def test_stacks_of_matrices(seed):
     assert_same(run(net.model(*pairs), net.feeds, intra_op_num_threads=3), list(pairs.values()), 0, 0)
 
 
+@pytest.mark.parametrize("k", [-301, -250, -1, 0, 7, 199, 200])
+def test_diagonals_and_borders_shared_among_threads(k):
+    net = Net(0)
+    array = net.rng.integers(250, size=(1, 300, 10, 20)).astype(np.float32)
+    x, sides = net.input(array), np.array([[0, 0], [0, 0], [2, 1], [k % 4, 3]])
+    pairs = {net("EyeLike", net.input(array.reshape(300, 200)), k=k): np.eye(300, 200, k, np.float32)}
+    for mode in ("constant", "reflect", "edge", "wrap"):
+        pairs[net("Pad", x, sides.T.ravel(), mode=mode)] = np.pad(array, sides, mode)
+    assert_same(run(net.model(*pairs), net.feeds, intra_op_num_threads=3), list(pairs.values()), 0, 0)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64, np.float64])
 @pytest.mark.parametrize("length", [9, 31, 32, 47, 127, 128, 200, 1000])
 def test_long_rows_of_plain_kernels(dtype, length):

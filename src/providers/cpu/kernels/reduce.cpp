@@ -208,7 +208,7 @@ void rank_keys(const int32_t* keys, int32_t count, int32_t k, int32_t* order) {
 
 /// Deals the row into 2k groups. Few elements are above the k-th of their peaks, and only those are ranked.
 void choose(const float* row, int32_t length, int32_t k, bool largest, int32_t* positions) {
-  constexpr int32_t kAboveInfinity = 0x7F800001;
+  static constexpr int32_t kAboveInfinity = 0x7F800001;
   const auto keys_at = [row, flip = largest ? 0 : -1](int64_t i, auto count) __attribute__((always_inline)) {
     const Floats x = load_some(row + i, count) + 0.0F;  // Without negative zero.
     const Ints bits = bits_as<Ints>(x);
