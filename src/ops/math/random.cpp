@@ -107,6 +107,7 @@ void draw_bernoulli(RunContext& context, Stream stream) {
 }
 
 void draw_multinomial(RunContext& context, Stream stream) {
+  const ThreadScope alone(1);  // One thread reads all that is converted here.
   const Tensor logits = cast(context.input(0), DType::Float64);
   const int64_t classes = logits.dim(1);
   TERCEL_CHECK(classes > 0, "there is no class to draw from {}", logits);

@@ -95,8 +95,10 @@ void select_best(const T* x, int64_t length, int64_t stride, int64_t k, std::spa
   if (k <= 16 && length > 8 * k) {  // Few elements get in, so each can be put in its place at once.
     T limit{};
     for (int64_t next = 0; next < length; ++next) {
-      if (next >= k && !may_beat(x[next * stride], limit)) [[likely]]
-        continue;
+      if (next >= k) {
+        _Pragma("GCC unroll 4") while (next < length && !may_beat(x[next * stride], limit))++ next;
+        if (next == length) break;
+      }
       const uint64_t key = key_of(x[next * stride]);
       int64_t place = std::min(next, k);
       for (; place > 0 && key < pool[place - 1].key; --place) pool[place] = pool[place - 1];
