@@ -131,7 +131,8 @@ enum class Widen : uint8_t {
   None,
   /// Floats narrower than float32 become float32.
   Floats,
-  /// As Floats; and integers narrower than 32 bits become int32, and uint32 becomes int64. Narrowing wraps.
+  /// As Floats; and integers of 2, 4 or 16 bits become int32, and uint32 becomes int64. The others, those of
+  /// 8 bits included, keep their width. Narrowing wraps.
   Numbers,
   /// Every float becomes float64.
   ToDouble,
