@@ -33,7 +33,7 @@ lint: build/build.ninja linters tools/node_modules
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	tools/node_modules/.bin/eslint --config tools/eslint.config.mjs src bench bindings/web/src examples/web/*.js tests/web
-	tools/node_modules/.bin/tsc -p bindings/web --noEmit --typeRoots tools/node_modules/@types
+	tools/node_modules/.bin/tsc -p bindings/web --noEmit --typeRoots tools/node_modules/@types,tools/node_modules
 	run-$(CLANG_TIDY) -p build -quiet -hide-progress '^$(CURDIR)/(src|cli|bindings|tests)/'
 
 format: linters

@@ -71,6 +71,7 @@ export async function start(script, flags) {
       await sessions[id].run(lastFeeds);
       return sessions[id].endProfiling();
     },
+    placement: (id) => sessions[id].getPlacement(),
     release: (id) => sessions[id].release(),
     info: () => engine.engineInfo(),
   };

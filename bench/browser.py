@@ -18,6 +18,8 @@ from bench.store import ROOT
 
 PACKAGE = ROOT / "bindings" / "web"
 ISOLATION = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp"}
+SOFTWARE_WEBGPU = "--enable-unsafe-webgpu"
+"""Makes Chromium offer SwiftShader where it has no GPU."""
 MEDIA_TYPES = {".mjs": "text/javascript", ".wasm": "application/wasm"}
 SCRIPTS = {"tercel": "/tercel/index.js", "ort": "/ort/ort.wasm.min.mjs"}
 Routes = dict[str, Path | bytes]
@@ -111,7 +113,9 @@ class EnginePage:
 
 
 @contextmanager
-def engine_page(browser: Browser, engine: str, **flags: Any) -> Iterator[EnginePage]:
+def engine_page(
+    browser: Browser, engine: str, headers: Mapping[str, str] = ISOLATION, **flags: Any
+) -> Iterator[EnginePage]:
     """`flags` go into the engine's env.wasm."""
     routes: Routes = {
         "": b"<!doctype html><title>Engine</title>",
@@ -119,7 +123,7 @@ def engine_page(browser: Browser, engine: str, **flags: Any) -> Iterator[EngineP
         "tercel": PACKAGE / "dist",
         "ort": PACKAGE / "node_modules" / "onnxruntime-web" / "dist",
     }
-    with serve(routes) as address, browser.new_page() as page:
+    with serve(routes, headers) as address, browser.new_page() as page:
         page.goto(address)
         start = "async (given) => { globalThis.calls = await (await import('/browser.js')).start(...given); }"
         page.evaluate(start, [SCRIPTS[engine], flags])

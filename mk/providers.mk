@@ -1,5 +1,6 @@
-# The providers' plug-ins, and their tests on devices that every machine has: Mesa's software Vulkan and OpenVINO's
-# CPU. wgpu-native comes from conda-forge through micromamba, unless WEBGPU names a prefix that has it.
+# The providers' plug-ins, and their tests on devices that every machine has: Mesa's software Vulkan, Chromium's
+# SwiftShader and OpenVINO's CPU. wgpu-native comes from conda-forge through micromamba,
+# unless WEBGPU names a prefix that has it.
 
 WEBGPU ?= $(CURDIR)/.cache/wgpu
 
@@ -18,6 +19,6 @@ providers: build $(WEBGPU)/include/webgpu.h .venv/.providers-installed
 	  -DTERCEL_OPENVINO="$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/openvino"
 	cmake --build build --target tercel_providers
 
-test-providers: providers $(BENCH_PACKAGES)
+test-providers: providers web browser $(BENCH_PACKAGES)
 	@requirements/install-debian libvulkan1 mesa-vulkan-drivers
 	TERCEL_PROVIDER_PATH=$(CURDIR)/build/providers $(PYTHON) -m pytest tests/providers

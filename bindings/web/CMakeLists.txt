@@ -1,6 +1,6 @@
 # The engine as two WebAssembly modules, which differ only in their kernels. Both are built for threads, and start
 # none where the page is not isolated.
-add_library(tercel_web OBJECT src/module.cpp)
+add_library(tercel_web OBJECT src/module.cpp src/gpu_device.cpp)
 target_link_libraries(tercel_web PRIVATE tercel_core)
 
 # Compiles layers at one level of optimization, with the headers that most of their files read parsed once.
@@ -26,7 +26,9 @@ function(tercel_module name)
   add_executable(${name})
   set_target_properties(${name} PROPERTIES SUFFIX .mjs RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/engine)
   target_link_libraries(${name} PRIVATE ${layers} ${ARGN} embind)
-  target_link_options(${name} PRIVATE --no-entry -Wno-pthreads-mem-growth
+  set(suspend ${CMAKE_CURRENT_SOURCE_DIR}/src/suspend.js)
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${suspend})
+  target_link_options(${name} PRIVATE --no-entry -Wno-pthreads-mem-growth --js-library=${suspend}
     -sENVIRONMENT=web,worker,node -sDYNAMIC_EXECUTION=0 -sEXPORTED_RUNTIME_METHODS=FS
     -sINCOMING_MODULE_JS_API=instantiateWasm,mainScriptUrlOrBlob -sPTHREAD_POOL_SIZE=Module.helperThreads
     -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=4GB -sSTACK_SIZE=4MB -sDEFAULT_PTHREAD_STACK_SIZE=1MB)

@@ -17,6 +17,8 @@ const pen = Object.assign(pad.getContext("2d"), {
 const video = Object.assign(document.createElement("video"), { muted: true, playsInline: true });
 
 let model = null;
+// The choices that gave `model`.
+let chosen = { id: "digits", load: loadDigits, provider: "wasm" };
 let source = pad;
 let showsSample = true;
 let isStale = false;
@@ -80,7 +82,18 @@ async function refresh() {
   }
 }
 
-async function setModel(id, load) {
+function describePlacement(placement) {
+  const onGpu = placement.filter(({ piece }) => piece >= 0);
+  const left = placement.find(({ piece, reason }) => piece < 0 && reason);
+  const share = onGpu.length
+    ? `${onGpu.length} of ${placement.length} nodes run on ${onGpu[0].device}.`
+    : "Every node runs on the CPU.";
+  return left ? `${share} WebGPU left ${left.opType}: ${left.reason.replace(/^\w+: /, "")}.` : share;
+}
+
+/** Loads the model again, with some of the choices changed. */
+async function setModel(changes) {
+  const wanted = { ...chosen, ...changes };
   const choice = ++modelChoice;
   const progress = $("progress");
   const onProgress = (loaded, total) =>
@@ -89,11 +102,13 @@ async function setModel(id, load) {
   $("model-name").textContent = "Loading…";
   showError(null);
   try {
-    const loaded = await load(onProgress);
+    const loaded = await wanted.load({ onProgress, executionProviders: [wanted.provider] });
     if (choice !== modelChoice) return loaded.release();
     model?.release();
-    model = loaded;
-    choose(id);
+    [model, chosen] = [loaded, wanted];
+    choose(wanted.id);
+    choose(wanted.provider);
+    $("placement").textContent = describePlacement(model.placement);
     refresh();
     const { threads, simd } = await engineInfo();
     $("engine").textContent = `WebAssembly with ${simd} SIMD, on ${threads} thread${threads > 1 ? "s" : ""}`;
@@ -162,13 +177,16 @@ function onFiles(id, use) {
 }
 
 view.onpointerdown = view.onpointermove = drawStroke;
-$("digits").onclick = () => setModel("digits", loadDigits);
+$("digits").onclick = () => setModel({ id: "digits", load: loadDigits });
+for (const provider of ["wasm", "webgpu"]) $(provider).onclick = () => setModel({ provider });
 $("draw").onclick = () => setSource("draw", clearPad);
 $("camera").onclick = () => setSource("camera", openCamera);
-onFiles("model-file", (files) => setModel("model-choice", () => loadFiles(files)));
+onFiles("model-file", (files) =>
+  setModel({ id: "model-choice", load: (options) => loadFiles(files, options) }),
+);
 onFiles("picture-file", ([file]) => setSource("picture-choice", () => createImageBitmap(file)));
 
 pen.fillRect(0, 0, pad.width, pad.height);
 pen.stroke(new Path2D(SAMPLE_DIGIT));
 setSource("draw", () => pad);
-setModel("digits", loadDigits);
+setModel({});

@@ -1,4 +1,4 @@
-// The demo's models. Each has a description, find(picture), which gives results best first, and release().
+// The demo's models. Each has a description, a placement, find(picture), which gives results best first, and release().
 import { InferenceSession, preprocess, Tensor, VisionModel } from "tercel";
 
 const SIDE = 8;
@@ -45,12 +45,15 @@ function digitPixels({ points, box: [left, top, right, bottom] }) {
   return pixels;
 }
 
-export async function loadDigits(onProgress) {
+export async function loadDigits(options) {
   const session = await InferenceSession.create(new URL("../digits/digits.onnx", import.meta.url), {
-    onProgress,
+    ...options,
+    // So small a model would otherwise stay on the CPU.
+    executionProviders: options.executionProviders.map((name) => ({ name, islands: "keep" })),
   });
   return {
     description: "digits.onnx: reads one dark digit on a light ground",
+    placement: await session.getPlacement(),
     release: () => session.release(),
     async find(picture) {
       const scale = Math.max(picture.width, picture.height) / LOOKING_SIDE;
@@ -65,16 +68,19 @@ export async function loadDigits(onProgress) {
 }
 
 /** `files` are a model, and perhaps its external data and a list of labels. */
-export async function loadFiles(files) {
+export async function loadFiles(files, options) {
   const list = files.find(({ name }) => name.endsWith(".txt"));
   const file = files.find(({ name }) => name.endsWith(".onnx")) ?? files[0];
   const externalData = files
     .filter((other) => other !== file && other !== list)
     .map((data) => ({ path: data.name, data }));
   const labels = list && (await list.text()).split(/\r?\n/);
-  const model = await VisionModel.create(file, { labels, session: { externalData } });
+  const session = await InferenceSession.create(file, { ...options, externalData });
+  const placement = await session.getPlacement();
+  const model = await VisionModel.create(session, { labels }).finally(() => session.release());
   return {
     description: `${file.name}: ${model.task.replaceAll("_", " ")}, ${model.summary.split(",")[0]}`,
+    placement,
     release: () => model.release(),
     find: (picture) => (model.task === "classify" ? model.classify(picture) : model.detect(picture)),
   };

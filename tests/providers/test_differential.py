@@ -13,12 +13,11 @@ from test_backend import CASES, EXCLUDED, EXCLUDED_UNOPTIMIZED
 SEEDS = int(os.environ.get("PROVIDER_SEEDS", "300"))
 # Whole networks with constant weights take minutes in software, and test_networks.py has better ones.
 SKIPPED = "|".join([*EXCLUDED.values(), *EXCLUDED_UNOPTIMIZED.values(), "network_.*"])
+SUITE = [name for name in sorted(CASES.namelist()) if not re.fullmatch(SKIPPED, name)]
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-@pytest.mark.parametrize(
-    "name", [name for name in sorted(CASES.namelist()) if not re.fullmatch(SKIPPED, name)]
-)
+@pytest.mark.parametrize("name", SUITE)
 def test_case_of_the_suite(name, provider):
     model, data_sets, rtol, atol = pickle.loads(CASES.read(name))
     session = load(model, providers=eager(provider))

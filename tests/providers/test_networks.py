@@ -2,7 +2,7 @@
 
 import pytest
 from on_provider import CPU, PROVIDERS, WEBGPU, operators_on, piece_count
-from support import load
+from support import assert_same, load
 
 from bench import catalog, compare, export, store
 
@@ -40,3 +40,14 @@ def test_network(name, provider):
             e for e in session.get_placement() if e["piece"] < 0 and "shape arithmetic" not in e["reason"]
         ]
         assert is_final_selection(left), left
+
+
+def test_a_decoder_is_one_piece_on_webgpu():
+    (name,) = catalog.DECODER
+    export.ensure([name])
+    path, feed = store.model_path(name), store.load_inputs(name, "token_at_512")
+    session = load(path, providers=[WEBGPU])
+    assert piece_count(session) == 1
+    # Only the sum of the mask is left.
+    assert all("int" in entry["reason"] for entry in session.get_placement() if entry["piece"] < 0)
+    assert_same(session.run(None, feed), load(path, optimize=False).run(None, feed), rtol=1e-3, atol=1e-3)

@@ -9,7 +9,8 @@ from bench.store import ROOT
 
 @pytest.fixture(scope="session")
 def chromium():
-    with browser.chromium("--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream") as started:
+    camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    with browser.chromium(*camera, browser.SOFTWARE_WEBGPU) as started:
         yield started
 
 

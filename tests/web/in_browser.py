@@ -22,6 +22,11 @@ def pytest_addoption(parser):
     parser.addoption("--simd", choices=["relaxed", "fixed"], default="relaxed")
 
 
+def as_in_the_package(provider):
+    name, options = (provider, {}) if isinstance(provider, str) else provider
+    return {"name": name.removesuffix("ExecutionProvider").lower(), **options}
+
+
 def session_class(page):
     loaded = []
 
@@ -37,7 +42,7 @@ def session_class(page):
         return [SimpleNamespace(name=value["name"], type=value.get("type", "")) for value in values]
 
     class Session:
-        def __init__(self, model, options=None, _providers=None):
+        def __init__(self, model, options=None, providers=None):
             self.options = options = options or tercel.SessionOptions()
             self.facts = ask(
                 page.load,
@@ -45,6 +50,7 @@ def session_class(page):
                 referenceKernels=options.reference_kernels,
                 intraOpNumThreads=options.intra_op_num_threads,
                 precision=options.precision,
+                executionProviders=[as_in_the_package(provider) for provider in providers or []],
             )
             loaded.append(self.facts["id"])
 
@@ -53,6 +59,11 @@ def session_class(page):
 
         def get_outputs(self):
             return describe(self.facts["outputs"])
+
+        def get_placement(self):
+            return [
+                {"op_type": entry["opType"], **entry} for entry in page.call("placement", self.facts["id"])
+            ]
 
         def run(self, names, feeds):
             return ask(page.run, self.facts["id"], feeds, names)

@@ -82,6 +82,26 @@ def test_drawing_on_a_phone(page, digit, stroke):
     expect(best(page)).to_have_text(digit)
 
 
+def test_webgpu_can_be_chosen(page):
+    page.click("#webgpu")
+    expect(page.locator("#placement")).to_contain_text("nodes run on google swiftshader")
+    expect(page.locator("#webgpu")).to_have_class("chosen")
+    page.click("#draw")
+    expect(page.locator("#results")).to_have_text("Nothing found")
+    open_files(page, "#model-file", colour_onnx=mean_colour(), labels_txt=b"red\ngreen\nblue\n")
+    open_files(page, "#picture-file", sky_png=png(Image.new("RGB", (320, 200), "blue")))
+    expect(best(page)).to_have_text("blue")
+    expect(page.locator("#placement")).to_contain_text("nodes run on google swiftshader")
+
+
+def test_webgpu_where_there_is_none(page):
+    (worker,) = (worker for worker in page.workers if "worker" in worker.url)
+    worker.evaluate("delete WorkerNavigator.prototype.gpu")
+    page.click("#webgpu")
+    expect(page.locator("#error")).to_contain_text("has no WebGPU")
+    expect(page.locator("#wasm")).to_have_class("chosen")
+
+
 def test_labels(page):
     open_files(page, "#model-file", colour_onnx=mean_colour(), labels_txt=b"red\r\ngreen\r\nblue\r\n")
     open_files(page, "#picture-file", lawn_png=png(Image.new("RGB", (320, 200), "green")))

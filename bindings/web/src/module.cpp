@@ -3,6 +3,7 @@
 
 #include "core/check.h"
 #include "core/shape.h"
+#include "gpu_device.h"
 #include "mailbox.h"
 #include "tercel/vision.h"
 
@@ -118,6 +119,7 @@ val load(const val& request) {
   if (request["reference"].isTrue()) options.optimization = Optimization::Off;
   if (request["fast"].as<bool>()) options.precision = Precision::Fast;
   if (request["folder"].isString()) options.external_data_folder = request["folder"].as<std::string>();
+  options.providers = emscripten::vecFromJSArray<std::string>(request["providers"]);
   for (const val& entry : items_of(request["fixedSizes"]))
     options.fixed_sizes[entry[0].as<std::string>()] = integer_of(entry[1]);
   const Tensor model = read_bytes(request["model"]);
@@ -161,6 +163,18 @@ val lend(const val& request) {
   mailbox = Mailbox(0);  // Makes room.
   mailbox = Mailbox(integer_of(request["bytes"]));
   return view_of(mailbox.block());
+}
+
+val placement(const val& request) {
+  return array_of(find(sessions, request).placement(), [](const NodePlacement& entry) {
+    return object({{"node", val(entry.node)},
+                   {"opType", val(entry.op_type)},
+                   {"origins", strings(entry.origins)},
+                   {"provider", val(entry.provider)},
+                   {"device", val(entry.device)},
+                   {"piece", val(entry.piece)},
+                   {"reason", val(entry.reason)}});
+  });
 }
 
 val release(const val& request) {
@@ -274,6 +288,16 @@ val guarded(const val& request) {
   }
 }
 
+/// Returns the calls that may reach a GPU, in the form that can wait for it.
+val use_webgpu(const val& open) {
+  offer_webgpu(open);
+  return object({{"load", suspendable(guarded<load>)},
+                 {"infer", suspendable(guarded<run>)},
+                 {"linger", suspendable(guarded<linger>)},
+                 {"classify", suspendable(guarded<classify>)},
+                 {"detect", suspendable(guarded<detect>)}});
+}
+
 }  // namespace
 
 EMSCRIPTEN_BINDINGS(tercel) {
@@ -281,6 +305,8 @@ EMSCRIPTEN_BINDINGS(tercel) {
   emscripten::function("infer", guarded<run>);
   emscripten::function("linger", guarded<linger>);
   emscripten::function("lend", guarded<lend>);
+  emscripten::function("useWebGpu", use_webgpu);
+  emscripten::function("placement", guarded<placement>);
   emscripten::function("release", guarded<release>);
   emscripten::function("preprocess", guarded<preprocess_picture>);
   emscripten::function("createVision", guarded<create_vision>);

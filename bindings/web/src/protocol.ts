@@ -41,6 +41,21 @@ export interface StepProfile {
   operations: number;
 }
 
+/** Where one node of the optimized graph runs. */
+export interface NodePlacement {
+  node: string;
+  opType: string;
+  /** The file's nodes that it came from. */
+  origins: string[];
+  provider: "WebGpuExecutionProvider" | "CPUExecutionProvider";
+  /** The hardware, in words. */
+  device: string;
+  /** Nodes of one piece run as one step, and number it from 0. It is -1 on the CPU. */
+  piece: number;
+  /** Why each provider that was preferred to this one left it. */
+  reason: string;
+}
+
 export interface Scored {
   index: number;
   score: number;
@@ -55,6 +70,8 @@ export interface Located extends Scored {
 
 export interface Calls {
   start(request: { script: string; wasm: string; threads: number }): undefined;
+  /** Makes "webgpu" a provider, with the script webgpu.js; or says why it cannot be one. */
+  findGpu(request: { script: string }): string | undefined;
   load(request: {
     id: number;
     model: Uint8Array;
@@ -63,6 +80,7 @@ export interface Calls {
     optimize: boolean;
     reference: boolean;
     fast: boolean;
+    providers: string[];
     fixedSizes: [string, number][];
   }): { inputs: WireMetadata[]; outputs: WireMetadata[]; metadata: [string, string][] };
   infer(request: { id: number; feeds: [string, WireValue][]; names: readonly string[]; profile: boolean }): {
@@ -71,6 +89,7 @@ export interface Calls {
   };
   /** Frees the mailbox's block, and makes one of at least this size. */
   lend(request: { bytes: number }): Uint8Array;
+  placement(request: { id: number }): NodePlacement[];
   release(request: { id: number }): undefined;
   preprocess(request: {
     picture: WirePicture;

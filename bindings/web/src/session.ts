@@ -1,6 +1,7 @@
 import { Engine } from "./engine.js";
 import { type FileSource, type Progress, readFile } from "./files.js";
-import type { Calls, StepProfile, WireMetadata, WireTensor, WireValue } from "./protocol.js";
+import type { Calls, NodePlacement, StepProfile, WireMetadata, WireTensor, WireValue } from "./protocol.js";
+import * as providers from "./providers.js";
 import type { Tensor } from "./tensor.js";
 import { decode, encode, isTensor, typeWithCode, type Value } from "./values.js";
 
@@ -57,6 +58,7 @@ export class InferenceSession {
       readFile(source, transfer, options.onProgress),
       Promise.all((options.externalData ?? []).map(readExternal)),
     ]);
+    const { chosen, passedOver } = await providers.choose(engine, options.executionProviders);
     const request = {
       id: engine.newId(),
       model: bytes,
@@ -65,9 +67,11 @@ export class InferenceSession {
       optimize: options.graphOptimizationLevel !== "disabled",
       reference: options.referenceKernels === true,
       fast: options.precision === "fast",
+      providers: chosen,
       fixedSizes: Object.entries(options.freeDimensionOverrides ?? {}),
     };
     const session = new InferenceSession(engine, request.id, await engine.call("load", request, transfer));
+    session.passedOver = passedOver;
     if (options.enableProfiling) session.startProfiling();
     return session;
   }
@@ -80,6 +84,7 @@ export class InferenceSession {
   readonly metadata: Readonly<Record<string, string>>;
   /** @internal A function, so that a UI framework that wraps the session in a proxy leaves the engine alone. */
   readonly place: () => { engine: Engine; id: number };
+  private passedOver: string[] = [];
   private steps: StepProfile[] | undefined;
 
   private constructor(engine: Engine, id: number, { inputs, outputs, metadata }: ReturnType<Calls["load"]>) {
@@ -134,6 +139,14 @@ export class InferenceSession {
     ) as InferenceSession.ReturnType;
   }
 
+  /** Says where each node runs, and why. */
+  async getPlacement(): Promise<NodePlacement[]> {
+    const { engine, id } = this.place();
+    return (await engine.call("placement", { id })).map((entry) => {
+      return { ...entry, reason: [...this.passedOver, entry.reason].filter(Boolean).join("; ") };
+    });
+  }
+
   startProfiling(): void {
     this.steps ??= [];
   }
@@ -152,6 +165,7 @@ export class InferenceSession {
 }
 
 export declare namespace InferenceSession {
+  type ExecutionProviderConfig = providers.ExecutionProviderConfig;
   type OnnxValueMapType = { readonly [name: string]: Tensor };
   type FeedsType = { readonly [name: string]: Value };
   type FetchesType = readonly string[] | { readonly [name: string]: Tensor | null };
@@ -167,8 +181,10 @@ export declare namespace InferenceSession {
         readonly shape: readonly (number | string)[];
       };
 
-  /** onnxruntime-web's other options, `executionProviders` among them, are accepted and have no effect. */
+  /** onnxruntime-web's other options are accepted and have no effect. */
   interface SessionOptions {
+    /** "webgpu" or "wasm", the preferred first. The CPU takes the nodes that WebGPU leaves. */
+    executionProviders?: readonly ExecutionProviderConfig[];
     /** At most env.wasm.numThreads. */
     intraOpNumThreads?: number;
     /** "disabled" leaves the graph as it is written; all the others mean "all". */

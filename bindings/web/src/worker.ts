@@ -1,7 +1,7 @@
 // Holds the WebAssembly module, off the program's thread. Bundlers copy this file as it is, so it imports only types.
 import type { Calls, Reply, Request, WirePicture } from "./protocol.js";
 
-type Module = Record<keyof Calls | "linger", (request: object) => unknown> & {
+type Module = Record<keyof Calls | "linger" | "useWebGpu", (request: object) => unknown> & {
   FS: {
     mkdirTree(path: string): void;
     writeFile(path: string, data: Uint8Array, options: { canOwn: boolean }): void;
@@ -45,8 +45,18 @@ async function start({ script, wasm, threads }: Request<"start">): Promise<undef
   });
 }
 
+async function findGpu({ script }: Request<"findGpu">): Promise<string | undefined> {
+  const webgpu: typeof import("./webgpu.js") | Error = await import(/* @vite-ignore */ script).catch(
+    (error) => new Error(`cannot load ${script}: ${error}`),
+  );
+  if (webgpu instanceof Error) return webgpu.message;
+  const obstacle = await webgpu.obstacle();
+  if (!obstacle) Object.assign(module, module.useWebGpu(webgpu.open));
+  return obstacle;
+}
+
 /** External data lies in the module's own file system while the model loads. */
-function load(request: Request<"load">): unknown {
+async function load(request: Request<"load">): Promise<unknown> {
   const folder = `/model${request.id}`;
   const written = new Set<string>();
   try {
@@ -63,7 +73,7 @@ function load(request: Request<"load">): unknown {
       `externalData has a path that is no file's: ${request.files.map(({ path }) => path).join(", ")}`,
     );
   }
-  const result = module.load({ ...request, folder: written.size > 0 ? folder : undefined });
+  const result = await module.load({ ...request, folder: written.size > 0 ? folder : undefined });
   for (const file of written) module.FS.unlink(file);
   return result;
 }
@@ -99,20 +109,22 @@ function post(reply: Reply): void {
 const replyWith = (result: unknown): Reply =>
   result instanceof Error ? { error: result.message, fatal: false } : { result };
 
+const OWN_CALLS: Partial<Record<keyof Calls, (request: never) => unknown>> = { start, findGpu, load };
+
 async function answer([name, request]: [keyof Calls, object]): Promise<void> {
   try {
     const unreadable = "picture" in request ? readPixels(request.picture as WirePicture) : undefined;
-    const result =
-      name === "start"
-        ? await start(request as Request<"start">)
-        : (unreadable ?? (name === "load" ? load(request as Request<"load">) : module[name](request)));
-    post(replyWith(result));
-    const late = name === "infer" ? module.linger({}) : undefined;
+    post(replyWith(unreadable ?? (await (OWN_CALLS[name] ?? module[name])(request as never))));
+    const late = name === "infer" ? await module.linger({}) : undefined;
     if (late) post(replyWith(late));
   } catch (error) {
     post({ error: String(error), fatal: true });
   }
 }
 
-if (parent) parent.on("message", answer);
-else onmessage = (event) => answer(event.data);
+// A call that waits for the GPU holds up those after it.
+let turn = Promise.resolve();
+const receive = (message: [keyof Calls, object]) => void (turn = turn.then(() => answer(message)));
+
+if (parent) parent.on("message", receive);
+else onmessage = (event) => receive(event.data);

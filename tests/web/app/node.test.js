@@ -180,3 +180,14 @@ test("pictures", async () => {
   assert.equal(best.label, "blue");
   await assert.rejects(colours.detect(grey(1, 1)), /classifier/);
 });
+
+test("has no WebGPU, and says so", async (t) => {
+  const warn = t.mock.method(console, "warn", () => {});
+  await assert.rejects(open("pair", { executionProviders: ["webgpu"] }), /has no WebGPU/);
+  const session = await open("pair", { executionProviders: ["webnn", "webgpu", "wasm"] });
+  assert.equal(warn.mock.callCount(), 2);
+  for (const { provider, reason } of await session.getPlacement()) {
+    assert.equal(provider, "CPUExecutionProvider");
+    assert.match(reason, /webnn: .*no such provider; WebGpuExecutionProvider: .*has no WebGPU/);
+  }
+});
