@@ -20,23 +20,28 @@ export async function start(script, flags) {
   const sessions = [];
   let lastFeeds;
 
-  function decode(value) {
-    if (value === null || Array.isArray(value)) return value?.map(decode) ?? null;
-    const { type, data, dims } = value;
-    const Holder = ARRAYS[type] ?? Uint8Array;
-    return new engine.Tensor(
-      type,
-      type === "string" ? data : new Holder(Uint8Array.fromBase64(data).buffer),
-      dims,
-    );
+  async function decode(value) {
+    if (value === null || Array.isArray(value)) return value && Promise.all(value.map(decode));
+    const { type, data, dims, route } = value;
+    if (type === "string") return new engine.Tensor(type, data, dims);
+    const buffer = route
+      ? await (await fetch(`/${route}`, { cache: "no-store" })).arrayBuffer()
+      : Uint8Array.fromBase64(data).buffer;
+    return new engine.Tensor(type, new (ARRAYS[type] ?? Uint8Array)(buffer), dims);
   }
 
-  function encode(value) {
-    if (value === null || Array.isArray(value)) return value?.map(encode) ?? null;
+  async function encode(value, mostInline) {
+    if (value === null || Array.isArray(value))
+      return value && Promise.all(value.map((item) => encode(item, mostInline)));
     if (value instanceof Map) return { entries: [...value] };
     const { type, data, dims } = value;
-    const bytes = () => new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
-    return { type, dims, data: type === "string" ? data : bytes().toBase64() };
+    if (type === "string") return { type, dims, data };
+    const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+    if (bytes.length <= mostInline) return { type, dims, data: bytes.toBase64() };
+    const route = `tensor-${crypto.randomUUID()}`;
+    // The debugger would be sent a copy of any body but a Blob.
+    await fetch(`/${route}`, { method: "PUT", body: new Blob([bytes]) });
+    return { type, dims, route };
   }
 
   return {
@@ -48,11 +53,12 @@ export async function start(script, flags) {
         outputs: session.outputMetadata,
       };
     },
-    async run(id, feeds, names) {
-      lastFeeds = Object.fromEntries(Object.entries(feeds).map(([name, value]) => [name, decode(value)]));
+    async run(id, feeds, names, mostInline) {
+      lastFeeds = {};
+      for (const [name, value] of Object.entries(feeds)) lastFeeds[name] = await decode(value);
       names ??= sessions[id].outputNames;
       const outputs = await sessions[id].run(lastFeeds, names);
-      return names.map((name) => encode(outputs[name]));
+      return Promise.all(names.map((name) => encode(outputs[name], mostInline)));
     },
     /** Repeats the last run for about `seconds`. Quick runs go in batches, as the page's clock is coarse. */
     async time(id, seconds) {

@@ -22,6 +22,8 @@ SOFTWARE_WEBGPU = "--enable-unsafe-webgpu"
 """Makes Chromium offer SwiftShader where it has no GPU."""
 MEDIA_TYPES = {".mjs": "text/javascript", ".wasm": "application/wasm"}
 SCRIPTS = {"tercel": "/tercel/index.js", "ort": "/ort/ort.wasm.min.mjs"}
+# Larger tensors go through the server: the browser ends a debugging connection on a message of 100 MB.
+MOST_INLINE_BYTES = 1 << 16
 Routes = dict[str, Path | bytes]
 
 
@@ -48,6 +50,11 @@ def serve(routes: Routes, headers: Mapping[str, str] = ISOLATION) -> Iterator[st
             self.end_headers()
             self.wfile.write(body or b"")
 
+        def do_PUT(self) -> None:
+            routes[self.path[1:]] = self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(204)
+            self.end_headers()
+
         def log_message(self, *_: object) -> None:
             pass
 
@@ -67,10 +74,10 @@ def chromium(*flags: str) -> Iterator[Browser]:
             yield browser
 
 
-def encode(value: Any) -> Any:
+def encode(value: Any, routes: Routes) -> Any:
     """As bench/browser.js reads a value."""
     if value is None or isinstance(value, list):
-        return value and [encode(item) for item in value]
+        return value and [encode(item, routes) for item in value]
     array = np.asarray(value)
     if array.dtype.kind in "OU":
         return {"type": "string", "dims": list(array.shape), "data": array.ravel().tolist()}
@@ -78,17 +85,24 @@ def encode(value: Any) -> Any:
     if array.dtype.name.endswith("int4"):
         halves = np.frombuffer(data + b"\0" * (len(data) % 2), np.uint8) & 15
         data = (halves[::2] | halves[1::2] << 4).tobytes()
-    return {"type": array.dtype.name, "dims": list(array.shape), "data": base64.b64encode(data).decode()}
+    tensor = {"type": array.dtype.name, "dims": list(array.shape)}
+    if len(data) <= MOST_INLINE_BYTES:
+        return {**tensor, "data": base64.b64encode(data).decode()}
+    route = f"tensor{len(routes)}"
+    routes[route] = data
+    return {**tensor, "route": route}
 
 
-def decode(value: Any) -> Any:
+def decode(value: Any, routes: Routes) -> Any:
     if value is None or isinstance(value, list):
-        return value and [decode(item) for item in value]
+        return value and [decode(item, routes) for item in value]
     if "entries" in value:
         return dict(value["entries"])
     if value["type"] == "string":
         return np.array(value["data"], object).reshape(value["dims"])
-    data = np.frombuffer(base64.b64decode(value["data"]), np.uint8)
+    sent = routes[value["route"]] if "route" in value else base64.b64decode(value["data"])
+    assert isinstance(sent, bytes)
+    data = np.frombuffer(sent, np.uint8)
     if value["type"].endswith("int4"):
         data = np.stack([data & 15, data >> 4], 1).ravel()[: int(np.prod(value["dims"]))]
     return data.view(value["type"]).reshape(value["dims"])
@@ -108,8 +122,11 @@ class EnginePage:
         return dict(self.call("load", "/model.onnx", options))
 
     def run(self, session: int, feed: Mapping[str, Any], names: list[str] | None = None) -> list[Any]:
-        feeds = {name: encode(value) for name, value in feed.items()}
-        return [decode(output) for output in self.call("run", session, feeds, names)]
+        for route in [route for route in self.routes if route.startswith("tensor")]:
+            del self.routes[route]
+        feeds = {name: encode(value, self.routes) for name, value in feed.items()}
+        outputs = self.call("run", session, feeds, names, MOST_INLINE_BYTES)
+        return [decode(output, self.routes) for output in outputs]
 
 
 @contextmanager

@@ -11,8 +11,6 @@ from playwright.sync_api import Error as PageError
 from bench import browser, catalog, compare, engines, export, measure, options, report, store, timing
 
 ENGINES = ("tercel", "ort")
-# The page copies the whole cache in and out for each token, which at this length is all that would be timed.
-SKIPPED_CASES = ("token_at_2048",)
 
 
 def rows(name: str, pages: Mapping[str, browser.EnginePage], seconds: float) -> Iterator[measure.Row]:
@@ -24,8 +22,6 @@ def rows(name: str, pages: Mapping[str, browser.EnginePage], seconds: float) -> 
         except PageError as failure:
             print(f"{name} fails on {engine}: {failure}", file=sys.stderr)
     for case, suffix in measure.TIMED_CASES.get(suite, {"": ""}).items():
-        if case in SKIPPED_CASES:
-            continue
         feed = store.load_inputs(name, case)
         expected = measure.prepare(engines.oracle(suite), name, feed, 1)()
         row = measure.Row(name + suffix, dict.fromkeys(pages, compare.tolerance(name)))
