@@ -57,11 +57,11 @@ void load_and_run(std::span<const std::byte> bytes, Optimization optimization,
   const std::vector<Value> defaults = defaults_in(bytes);
   const size_t input_count = inputs.size() + session.overridable_inputs().size();
   for (size_t i = 0; inputs.size() < input_count; ++i) {
-    if (inputs.size() == 1 && optimization == Optimization::All) session.run(inputs, options);
+    if (inputs.size() == 1 && optimization != Optimization::Off) session.run(inputs, options);
     inputs.push_back(defaults[i]);
   }
   session.run(inputs, options);
-  if (inputs.empty() || optimization != Optimization::All) return;
+  if (inputs.empty() || optimization == Optimization::Off) return;
   inputs[0] = cropped(inputs[0], bytes.size());
   session.run(inputs, {.heartbeat = heartbeat});
 }
@@ -73,7 +73,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace tercel;
   const MemoryCap cap;
   std::vector<StepProfile> steps;
-  for (const auto optimization : {Optimization::All, Optimization::Off}) {
+  const Optimization fast = size % 5 == 0 ? Optimization::KernelsOnly : Optimization::All;
+  for (const auto optimization : {fast, Optimization::Off}) {
     try {
       load_and_run(std::as_bytes(std::span(data, size)), optimization, steps);
     } catch (const Error& error) {
