@@ -38,6 +38,8 @@ Labels parse_term(std::string term, int covered) {
 
 /// Nullopt if an ellipsis covers an input whose rank is not known, given as -1.
 std::optional<Equation> parse(const Node& node, FunctionRef<int(int input)> rank_of) {
+  TERCEL_CHECK(node.input_count() <= kMostOperands, ErrorCode::Unsupported,
+               "its {} operands pass the limit of {}", node.input_count(), kMostOperands);
   std::string text(node.attributes.text("equation"));
   std::erase(text, ' ');
   const size_t arrow = std::min(text.find("->"), text.size());
@@ -238,7 +240,7 @@ std::span<const OpDef> einsum_operators() {
   static const OpDef ops[] = {
       {.name = "Einsum",
        .since = 12,
-       .inputs = {1, kMostOperands},
+       .inputs = {1, kVariadic},
        .infer = infer_einsum,
        .run = run_einsum,
        .expand = expand_einsum},
