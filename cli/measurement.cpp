@@ -24,10 +24,12 @@ void Measurement::take(bool with_steps) {
   const std::vector<Value> values = gather_inputs(session, model.inputs(chosen));
   for (size_t i = 0; i < session.inputs().size(); ++i)
     inputs.emplace_back(session.inputs()[i].name, to_string(values[i]));
+  const bool has_made_up_sizes = model.input_files.empty() && has_open_sizes(session.inputs());
+  guessed_sizes = has_made_up_sizes && sizes.shapes.empty() && sizes.named.empty();
   try {
     timing = time_runs(session, values, budget, with_steps);
   } catch (const Error& error) {
-    if (!model.input_files.empty() || !has_open_sizes(session.inputs())) throw;
+    if (!has_made_up_sizes) throw;
     throw Error(error.code(), fmt::format("{}\n{}", error.what(), kOpenSizesHint));
   }
 }
@@ -41,6 +43,7 @@ void Measurement::print_setup() const {
                                      model.engine.reference ? "reference kernels" : isa(),
                                      threads > 0 ? std::to_string(threads) : "all", model.engine.precision)});
   table.print();
+  if (guessed_sizes) fmt::print("\n{}\n", kOpenSizesHint);
 }
 
 }  // namespace tercel::cli

@@ -21,6 +21,8 @@ struct Measurement {
   std::vector<std::pair<std::string, std::string>> inputs;
   double load_milliseconds = 0;
   Timing timing;
+  /// Whether the inputs are made up, at sizes that nobody chose.
+  bool guessed_sizes = false;
 };
 
 inline double milliseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-6; }

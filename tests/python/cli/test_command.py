@@ -136,6 +136,13 @@ def test_bench_makes_up_inputs_that_agree(sizes, rows):
     assert 0 < found["min_ms"] <= found["median_ms"] <= found["p90_ms"] <= found["max_ms"]
 
 
+@pytest.mark.parametrize("subcommand", ["bench", "profile"])
+def test_a_measurement_says_when_it_guesses_sizes(subcommand):
+    line = [subcommand, "two.onnx", "--runs", 1, "--seconds", 0, "--threads", 1]
+    assert "leaves open are 1" in tercel_command(*line)
+    assert "leaves open" not in tercel_command(*line, "--shape", "a=3,2")
+
+
 def test_profile_accounts_for_each_node_and_writes_a_trace(tmp_path):
     line = "profile network.onnx --shape x=1,3,16,16 --runs 3 --seconds 0 --threads 1".split()
     found = report(*line, "--trace", "trace.json")
