@@ -6,7 +6,7 @@ import enum
 import os
 import warnings
 
-from . import _tercel
+from . import _tercel, errors
 from .errors import InvalidArgument
 
 TYPE_CHECKING = False  # Importing typing would take longer than the rest of the package.
@@ -98,6 +98,9 @@ class SessionOptions:
         """Fixes an input size that the model names, such as "batch"."""
         self._fixed_sizes = {**self._fixed_sizes, name: size}
 
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        warnings.warn(f"the size denoted {denotation!r} stays free; override it by name", stacklevel=2)
+
     def register_custom_op(
         self, domain: str, name: str, run: Callable[..., Any], infer: Callable[..., Any] | None = None
     ) -> None:
@@ -117,15 +120,22 @@ class SessionOptions:
         return copy
 
     def _settings(self) -> dict[str, Any]:
-        if self.precision not in ("default", "fast"):
-            raise InvalidArgument(f'precision must be "default" or "fast", not {self.precision!r}')
+        # ONNX Runtime ignores these entries, so a program that runs on both engines can set them.
+        precision = self._entries.get("tercel.precision", self.precision)
+        reference = self._entries.get("tercel.reference_kernels", "1" if self.reference_kernels else "0")
+        if precision not in ("default", "fast"):
+            raise InvalidArgument(f'precision must be "default" or "fast", not {precision!r}')
+        if reference not in ("0", "1"):
+            raise InvalidArgument(f'tercel.reference_kernels must be "0" or "1", not {reference!r}')
+        if self._entries.get("session.gqa_value_layout", "BNSH") != "BNSH":
+            raise errors.NotImplemented("session.gqa_value_layout cannot change the model's own layout")
         if self.optimized_model_filepath:
             warnings.warn("Tercel optimizes at each load, and writes no optimized model", stacklevel=4)
         return {
             "threads": max(self.intra_op_num_threads, 0),
             "optimize": self.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
-            "reference": bool(self.reference_kernels),
-            "fast": self.precision == "fast",
+            "reference": reference == "1",
+            "fast": precision == "fast",
             "keep_weights_mapped": bool(self.keep_weights_mapped),
             "external_data_folder": self._entries.get(_EXTERNAL_DATA_KEY, ""),
             "extra_outputs": self.extra_outputs,
