@@ -1,4 +1,4 @@
-"""The subcommands of `tercel` as functions. Each report is what `--json` prints there.
+"""The subcommands of `tercel` as functions. Each `Report` is what `--json` prints there.
 
 `inputs` is a dict of arrays, or the path of a tensor file or a photo. What it leaves out is made up, at the
 `shapes` (by input) and `sizes` (by name) that are given. `progress(stage, done, total)` takes the place of
