@@ -13,6 +13,7 @@ from playwright.sync_api import Error as PageError
 
 import tercel
 from bench import browser
+from tercel.errors import InvalidArgument
 
 BEYOND_THE_PACKAGE = ("JavaScript has no array for", "is not one of float32", "this build")
 tercel.isa = lambda: "baseline"  # The page's, whatever this machine has.
@@ -36,7 +37,7 @@ def session_class(page):
         except PageError as error:
             if any(reason in error.message for reason in BEYOND_THE_PACKAGE):
                 pytest.skip(error.message.splitlines()[0])
-            raise
+            raise InvalidArgument(error.message) from error  # The package's errors have no kinds.
 
     def describe(values):
         return [SimpleNamespace(name=value["name"], type=value.get("type", "")) for value in values]
