@@ -52,15 +52,8 @@ def page(chromium):
 def providers_in_the_page(page, monkeypatch):
     native, (in_page, loaded) = tercel.InferenceSession, session_class(page)
 
-    class Session(in_page):
-        def run(self, names, feeds):
-            try:
-                return super().run(names, feeds)
-            except PageError as error:
-                raise tercel.TercelError(error.message) from None
-
     def choose(model, options=None, providers=None):
-        return (Session if providers else native)(model, options, providers)
+        return (in_page if providers else native)(model, options, providers)
 
     monkeypatch.setattr(tercel, "InferenceSession", choose)
     yield
