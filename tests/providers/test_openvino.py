@@ -70,7 +70,7 @@ def test_scaled_queries_that_are_needed_after_their_attention():
     assert_same(session.run(None, feeds), load(model, False).run(None, feeds))
 
 
-@pytest.mark.parametrize("seed", [469, 493, 3551, 4391, 5543, 6374])
+@pytest.mark.parametrize("seed", [469, 493, 3551, 4391, 5543, 6374, 7666, 8237])
 def test_random_graph_that_it_gets_wrong_unguarded(seed):
     check_seed(seed, eager(OPENVINO))
 

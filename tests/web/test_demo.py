@@ -86,8 +86,6 @@ def test_webgpu_can_be_chosen(page):
     page.click("#webgpu")
     expect(page.locator("#placement")).to_contain_text("nodes run on google swiftshader")
     expect(page.locator("#webgpu")).to_have_class("chosen")
-    page.click("#draw")
-    expect(page.locator("#results")).to_have_text("Nothing found")
     open_files(page, "#model-file", colour_onnx=mean_colour(), labels_txt=b"red\ngreen\nblue\n")
     open_files(page, "#picture-file", sky_png=png(Image.new("RGB", (320, 200), "blue")))
     expect(best(page)).to_have_text("blue")

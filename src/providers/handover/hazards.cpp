@@ -44,6 +44,13 @@ bool weights_add_batches(const Node& node) {
 
 bool pads_itself(const Node* node) { return node->attributes.text("auto_pad", "").starts_with("SAME"); }
 
+/// Engines move such a layer's stride to the nodes before it.
+bool is_strided_pointwise(const Node* node) {
+  const Tensor* weights = node->is("Conv") ? constant_of(node->input(1)) : nullptr;
+  return weights && weights->rank() > 2 && element_count(weights->shape(), 2, weights->rank()) == 1 &&
+         std::ranges::any_of(node->attributes.integers("strides"), [](int64_t stride) { return stride > 1; });
+}
+
 /// Engines count in 32 bits, which is harmless only for the bounds of a Slice.
 bool passes_on_large_integer(const Node& node) {
   const auto is_large = [](const Edge* edge) {
@@ -78,6 +85,8 @@ std::string_view hazard(const Node& node) {
   if (node.is("Pad") && may_be_negative(node.input(1))) return "its pads are negative, or not constant";
   if (node.is("Pad") && std::ranges::any_of(node.output()->users, pads_itself))
     return "it might fold the padding into a layer that then chooses its own";
+  if (node.is("Pad") && std::ranges::any_of(node.output()->users, is_strided_pointwise))
+    return "it might apply the stride that follows before the padding";
   if (overhangs_single_channel(node))
     return "it might misplace a window that is wider than its one-channel input";
   if (node.is("Slice") && may_be_negative(node.input(4)) &&

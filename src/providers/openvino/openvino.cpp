@@ -169,9 +169,15 @@ class OpenVino final : public Engine {
         {"keep_aspect_ratio_policy", "not_larger"},
         {"keep_aspect_ratio_policy", "not_smaller"}};
     if (attributes.contains("num_outputs")) return false;  // It knows no uneven Split.
+    const auto says = [&](std::string_view name, std::string_view start) {
+      const auto found = attributes.find(name);
+      return found != attributes.end() && found->second.starts_with(start);
+    };
     // It crops the result by other amounts than the specification's.
-    if (const auto pad = attributes.find("auto_pad");
-        op_type == "ConvTranspose" && pad != attributes.end() && pad->second.starts_with("SAME"))
+    if (op_type == "ConvTranspose" && says("auto_pad", "SAME")) return false;
+    // Its positions fall just beside the whole numbers that these meet.
+    if (says("coordinate_transformation_mode", "align_corners") && !says("mode", "linear") &&
+        !says("mode", "cubic"))
       return false;
     if (op_type == "InstanceNormalization" && attributes.at("rank") == "2") return false;
     return operators.contains(op_type) && std::ranges::none_of(attributes, [](const auto& attribute) {
