@@ -23,12 +23,16 @@ decltype(auto) printable(const T& value) {
   }
 }
 
-template <class... Args>
-std::string format(std::string_view pattern, const Args&... args) {
-  return [&](const auto&... shown) {
-    return format_packed(pattern, fmt::make_format_args(shown...));
-  }(printable(args)...);
-}
+struct Formatter {
+  template <class... Args>
+  std::string operator()(std::string_view pattern, const Args&... args) const {
+    return [&](const auto&... shown) {
+      return format_packed(pattern, fmt::make_format_args(shown...));
+    }(printable(args)...);
+  }
+};
+/// An object, so that argument-dependent lookup never finds std::format in its place.
+inline constexpr Formatter format;
 
 template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, std::string_view pattern,

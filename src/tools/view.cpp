@@ -34,14 +34,14 @@ std::string first_elements(const Tensor& tensor) {
 std::string text_of(const Attribute& attribute) {
   const auto show = []<class T>(const T& value) -> std::string {
     if constexpr (std::is_same_v<T, Tensor>) {
-      return tercel::format("{} {}", value, first_elements(value));
+      return format("{} {}", value, first_elements(value));
     } else if constexpr (std::is_same_v<T, AttributeReference>) {
       return "@" + value.name;
     } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string> ||
                          std::is_same_v<T, Type>) {
-      return tercel::format("{}", value);
+      return format("{}", value);
     } else if constexpr (requires { value.size(); }) {
-      return tercel::format("[{}]", first_few(value, value.size()));
+      return format("[{}]", first_few(value, value.size()));
     } else {
       return {};
     }
@@ -108,7 +108,7 @@ std::string view_model(const std::string& path, const std::optional<Inputs>& pro
   size_t unnamed = 0;
   visit_graphs(model, [&](Graph& graph) {  // A step of the profile knows its nodes by name.
     for (Node& node : graph.nodes()) {
-      if (node.name.empty()) node.name = tercel::format("{} #{}", node.op_type, ++unnamed);
+      if (node.name.empty()) node.name = format("{} #{}", node.op_type, ++unnamed);
     }
   });
   Json data = {
