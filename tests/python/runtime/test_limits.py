@@ -178,3 +178,11 @@ def test_concats_inside_each_other_need_little_stack(tmp_path):
         assert np.array_equal(y, np.arange(3001) + [[0], [1]])
     """
     run_in_new_process(program, parse_model(f"g (float[2,1] v0) => (v3000) {{ {steps} }}", addends), tmp_path)
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_a_run_does_not_visit_every_tap_of_filters_that_it_cannot_hold(tmp_path, op):
+    text = f"""g (float[1,8,1000,2] x) => (y) <int64[4] s = {{8, 8, 2000000000, 1}}> {{
+        w = ConstantOfShape(s) y = {op}<auto_pad = "SAME_UPPER">(x, w) }}"""
+    program = CAPPED_LOAD.replace("load(threads=1)", "load().run(None, {'x': np.ones((1, 8, 1000, 2), 'f')})")
+    assert "out of memory" in run_in_new_process(program, parse_model(text), tmp_path)

@@ -16,11 +16,12 @@ namespace {
 /// filter, and `patch_step` floats in an input's patch.
 BlendAxis terms_of(const WindowAxis& axis, bool is_transposed, int64_t pixel_stride, int64_t tap_step,
                    int64_t patch_step) {
+  const WindowAxis sliding = is_transposed ? swap_sides({axis})[0] : axis;
   const auto for_terms = [&](const auto& visit) {
-    for (int64_t position = 0; position < (is_transposed ? axis.input : axis.output); ++position) {
-      for (int64_t k = 0; k < axis.kernel; ++k) {
+    for (int64_t position = 0; position < sliding.output; ++position) {
+      const WindowAxis::Range taps = sliding.taps_inside(position);
+      for (int64_t k = taps.begin; k < taps.end; ++k) {
         const int64_t other = axis.source(position, k);
-        if (other < 0 || other >= (is_transposed ? axis.output : axis.input)) continue;
         visit(is_transposed ? other : position,
               Term{(is_transposed ? position : other) * pixel_stride + k * tap_step * patch_step, 1,
                    static_cast<int32_t>(k * tap_step)});
