@@ -130,6 +130,7 @@ void Execution::run_steps() {
   if (pending_.empty()) check_control(control);
   for (Step* step : pending_) {
     check_control(control);
+    if (kAddressSanitizer) arena_.reclaim(step->index - 1);
     if (step->lazy) bind_lazily(*step);
     const int64_t start = control.profile ? os::nanoseconds() : 0;
     run_step(*step);
@@ -139,7 +140,6 @@ void Execution::run_steps() {
     for (Slot* slot : step->dying) {
       if (slot->result < 0 && !slot->reserved) release(*slot);
     }
-    if (kAddressSanitizer) arena_.reclaim(step->index);
   }
 }
 
