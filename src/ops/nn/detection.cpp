@@ -10,6 +10,10 @@ namespace {
 constexpr double kLargestRegion = 1 << 24;
 
 void infer_roi_align(InferContext& context) {
+  // An output takes the square of this many samples, and a run cannot be cancelled inside an operator.
+  constexpr int64_t kMostSamplingRatio = 256;
+  TERCEL_CHECK(context.attributes.integer("sampling_ratio", 0) <= kMostSamplingRatio, ErrorCode::Unsupported,
+               "sampling_ratio is above the limit of {}", kMostSamplingRatio);
   require_floats(context, {0});
   context.require_same_dtype({0, 1});
   const Dim regions = context.shape(1, 2)[0];

@@ -120,6 +120,10 @@ REFUSED = {
         ),
         "limit of 1024",
     ),
+    "samples": (
+        lambda: constants("y = RoiAlign<sampling_ratio = 65536>(x, r, i)", x=[1] * 4, r=[1, 4], i=[1]),
+        "limit of 256",
+    ),
     "captures": (captures, "limit of 4194304"),
     "sparse": (sparse, "limit"),
 }
@@ -134,7 +138,10 @@ LEFT_TO_THE_RUN = {
     "many passes over a tensor": lambda: constants(repeated("Sin({0})", 10_000), v0=[4_000_000]),
     "a determinant": lambda: constants(repeated("Det(x)", 3000), x=[2000, 2000]),
     "dense sampling": lambda: constants(
-        "i = Cast<to = 7>(b) y = RoiAlign<sampling_ratio = 1000000>(x, r, i)", x=[1, 1, 1, 1], r=[1, 4], b=[1]
+        "i = Cast<to = 7>(b) y = RoiAlign<sampling_ratio = 256>(x, r, i)",
+        x=[1, 4000000, 1, 1],
+        r=[1, 4],
+        b=[1],
     ),
     "a long empty axis": lambda: constants("y = ReduceSum(x)", x=[2**50, 0]),
 }
