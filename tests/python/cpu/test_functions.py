@@ -121,7 +121,8 @@ def test_float64_function(op):
     spread = np.exp(np.concatenate([rng.uniform(-745, 709, 3000), rng.uniform(-5, 15, 50_000)]))
     x = np.concatenate([EDGES, [5e-324, 20, 1e6], quarters, np.nextafter(quarters, 0), spread])
     x = np.concatenate([x, -x])
-    (y,) = net.check(net(op, net.input(x)), rtol=0, atol=0)
+    # Large arguments go to the C library, and a port is compared with this machine's.
+    (y,) = net.check(net(op, net.input(x)), rtol=np.finfo(np.float64).eps, atol=0)
     exact = getattr(np, op.lower())(x.astype(np.longdouble))
     np.testing.assert_array_max_ulp(y[np.isfinite(x)], exact[np.isfinite(x)].astype(np.float64), 4)
     is_special = ~np.isfinite(x) | (x == 0)
