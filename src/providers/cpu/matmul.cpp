@@ -133,12 +133,40 @@ class BatchedProduct final : public Kernel {
 
     // An empty sum is a product with one zero.
     std::vector<PackedMatrix> packed(starts.size(), PackedMatrix(std::max<int64_t>(depth, 1), columns));
-    const Tensor& memory = context.scratch(DType::UInt8, {std::ssize(packed), packed[0].bytes()});
-    const Product product(std::ssize(matrix_of), rows, packed[0]);
+
     context.describe("MatMul of two inputs",
                      2.0 * static_cast<double>(element_count(shape)) * static_cast<double>(depth));
     for (PackedMatrix& matrix : packed) matrix.initial = initial_ ? initial_->raw() : nullptr;
-    return [=, &left, &right, &memory, factors = affine_.factors_or_null()]() mutable {
+    const auto view_of = [&right, depth, columns](int64_t start) {
+      return MatrixView{right.data<float>() + start, depth, columns,
+                        right.stride(std::max(right.rank() - 2, 0)), right.stride(-1)};
+    };
+    // Where the rows stay in the cache, each panel is used as soon as it is packed, by the thread that packed
+    // it.
+    if (packed.size() == 1 && depth > 0 && rows * depth <= kCachedFloats && rows <= columns &&
+        packed[0].panel_count >= thread_count()) {
+      return [=, &left, layout = packed[0], factors = affine_.factors_or_null()] {
+        epilogue.run([&](const Finish& finish) {
+          parallel_for(
+              layout.panel_count, ceil_div(kPackingGrain * layout.panel_count, layout.bytes()),
+              [&](int64_t begin, int64_t end) {
+                auto** pointers =
+                    static_cast<const std::byte**>(thread_scratch(rows * sizeof(void*), kRowScratch));
+                const Rows all = {pointers, rows, finder.find(left.data<float>(), 0, rows, pointers)};
+                for (int64_t index = begin; index < end; ++index) {
+                  Panel panel = layout.panel(index);
+                  panel.data = static_cast<std::byte*>(
+                      thread_scratch(depth * panel.vectors * layout.lanes * sizeof(float), kSourceScratch));
+                  layout.pack_panel(panel, view_of(0), factors);
+                  multiply_panel(all, layout, panel, finish, 0, 0);
+                }
+              });
+        });
+      };
+    }
+    const Tensor& memory = context.scratch(DType::UInt8, {std::ssize(packed), packed[0].bytes()});
+    const Product product(std::ssize(matrix_of), rows, packed[0]);
+    return [=, &left, &memory, factors = affine_.factors_or_null()]() mutable {
       static constexpr float kZero = 0;
       for (size_t i = 0; i < packed.size(); ++i)
         packed[i].data = static_cast<std::byte*>(memory.raw()) + i * packed[i].bytes();
@@ -146,9 +174,7 @@ class BatchedProduct final : public Kernel {
       parallel_for(std::ssize(packed) * panels, ceil_div(kPackingGrain * panels, packed[0].bytes()),
                    [&](int64_t begin, int64_t end) {
                      for (int64_t i = begin; i < end; ++i) {
-                       const MatrixView view = {right.data<float>() + starts[i / panels], depth, columns,
-                                                right.stride(std::max(right.rank() - 2, 0)),
-                                                right.stride(-1)};
+                       const MatrixView view = view_of(starts[i / panels]);
                        packed[i / panels].pack_panel(
                            i % panels, depth > 0 ? view : MatrixView{&kZero, 1, columns, 0, 0}, factors);
                      }
@@ -169,6 +195,7 @@ class BatchedProduct final : public Kernel {
 
  private:
   static constexpr int64_t kPackingGrain = 65536;
+  static constexpr int64_t kCachedFloats = 128 << 10;
 
   /// The offset of each element, in row-major order.
   static Shape offsets_of(const Shape& shape, const Shape& strides) {

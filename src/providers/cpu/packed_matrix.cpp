@@ -95,8 +95,7 @@ Panel PackedMatrix::panel(int64_t index) const {
           data + first * lanes * words * 4};
 }
 
-void PackedMatrix::pack_panel(int64_t index, const MatrixView& source, const float* factors) const {
-  const Panel target = panel(index);
+void PackedMatrix::pack_panel(const Panel& target, const MatrixView& source, const float* factors) const {
   MatrixView part = source;
   part.data += target.column * source.column_stride;
   part.columns = target.columns;

@@ -55,7 +55,10 @@ struct PackedMatrix {
   int64_t bytes() const { return vectors * lanes * words * 4; }
   Scaling scaling() const { return {arithmetic == Arithmetic::Short, depth, words, balance}; }
   /// Fills a plain matrix's panel from `source`, whose columns are multiplied by `factors` if given.
-  void pack_panel(int64_t index, const MatrixView& source, const float* factors = nullptr) const;
+  void pack_panel(const Panel& target, const MatrixView& source, const float* factors = nullptr) const;
+  void pack_panel(int64_t index, const MatrixView& source, const float* factors = nullptr) const {
+    pack_panel(panel(index), source, factors);
+  }
 };
 
 /// About what one row of a product costs on a core like Zen 5, its scaling included.

@@ -78,6 +78,17 @@ def test_products_with_factors_and_with_few_constant_columns(seed):
     net.check(*outputs, atol=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_some_rows_by_a_wide_fed_matrix(seed):
+    net = Net(seed)
+    rng = net.rng
+    rows, depth, columns = pick(rng, 9, 30, 61), pick(rng, 1, 70, 1030), pick(rng, 130, 257, 400)
+    x, matrix = net.input(floats(rng, 2, rows, depth)), floats(rng, depth, columns) / np.float32(depth**0.5)
+    right = pick(rng, lambda: net.input(matrix), lambda: net("Transpose", net.input(matrix.T.copy())))()
+    y = net("Add", net("Mul", net("MatMul", x, right), floats(rng, columns)), floats(rng, columns))
+    net.check(net("Relu", net("Add", y, net.input(floats(rng, 2, rows, columns)))), kernel="of two inputs")
+
+
 @pytest.mark.parametrize("offset", range(0, 16, 3))
 def test_a_row_by_a_wide_matrix_at_any_alignment(offset):
     net = Net(offset)
