@@ -106,9 +106,16 @@ class BatchedProduct final : public Kernel {
                  "{} columns were declared, but got {}", affine_.bias.size(), right);
     if (!initial_ && is_thin_product(context.input(0), right))
       return bind_direct_product(context, shape, epilogue_);
-    const Tensor& left = left_operand(context, false);
-    const int64_t depth = left.dim(-1);
+    const Tensor& given = context.input(0);
+    const int64_t depth = given.dim(-1);
     const int64_t columns = right.rank() > 1 ? right.dim(-1) : 1;
+    // Where the rows stay in the cache, each panel is used as soon as it is packed, by the thread that packed
+    // it. Transposed rows are then read as they lie.
+    const bool by_panels = depth > 0 && right.size() == depth * columns && given.size() <= kCachedFloats &&
+                           given.size() <= right.size() &&
+                           PackedMatrix(depth, columns).panel_count >= thread_count();
+    const Tensor& left =
+        by_panels && given.rank() > 1 && given.stride(-2) == 1 ? given : left_operand(context, false);
     // A vector on the right gives one column, whose rows are neighbours.
     if (right.rank() == 1) context.output(0, DType::Float32, shape);
     const BoundEpilogue epilogue = right.rank() == 1 ? BoundEpilogue(context.result(0).tensor(), 1)
@@ -141,10 +148,9 @@ class BatchedProduct final : public Kernel {
       return MatrixView{right.data<float>() + start, depth, columns,
                         right.stride(std::max(right.rank() - 2, 0)), right.stride(-1)};
     };
-    // Where the rows stay in the cache, each panel is used as soon as it is packed, by the thread that packed
-    // it.
-    if (packed.size() == 1 && depth > 0 && rows * depth <= kCachedFloats && rows <= columns &&
-        packed[0].panel_count >= thread_count()) {
+    if (by_panels) {
+      Shape runs(left.stride(-1) == 1 ? 1 : depth);
+      for (int64_t k = 0; k < std::ssize(runs); ++k) runs[k] = k * left.stride(-1) * int64_t{sizeof(float)};
       return [=, &left, layout = packed[0], factors = affine_.factors_or_null()] {
         epilogue.run([&](const Finish& finish) {
           parallel_for(
@@ -152,7 +158,8 @@ class BatchedProduct final : public Kernel {
               [&](int64_t begin, int64_t end) {
                 auto** pointers =
                     static_cast<const std::byte**>(thread_scratch(rows * sizeof(void*), kRowScratch));
-                const Rows all = {pointers, rows, finder.find(left.data<float>(), 0, rows, pointers)};
+                finder.find(left.data<float>(), 0, rows, pointers);
+                const Rows all = {pointers, rows, {runs.data(), std::ssize(runs), depth / std::ssize(runs)}};
                 for (int64_t index = begin; index < end; ++index) {
                   Panel panel = layout.panel(index);
                   panel.data = static_cast<std::byte*>(

@@ -84,6 +84,8 @@ def test_some_rows_by_a_wide_fed_matrix(seed):
     rng = net.rng
     rows, depth, columns = pick(rng, 9, 30, 61), pick(rng, 1, 70, 1030), pick(rng, 130, 257, 400)
     x, matrix = net.input(floats(rng, 2, rows, depth)), floats(rng, depth, columns) / np.float32(depth**0.5)
+    if seed % 2:
+        x = net("Transpose", net.input(floats(rng, 2, depth, rows)), perm=[0, 2, 1])
     right = pick(rng, lambda: net.input(matrix), lambda: net("Transpose", net.input(matrix.T.copy())))()
     y = net("Add", net("Mul", net("MatMul", x, right), floats(rng, columns)), floats(rng, columns))
     net.check(net("Relu", net("Add", y, net.input(floats(rng, 2, rows, columns)))), kernel="of two inputs")
