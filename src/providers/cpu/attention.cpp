@@ -100,7 +100,7 @@ class TiledAttention {
       if (matrix + 1 < matrices_) {
         for (const Tensor* operand : {&query_, &key_, &value_}) fetch(*operand, matrix + 1, begin, end);
       }
-      const int64_t pitch = (ceil_div(key_count, 16) | 1) * 16;
+      const int64_t pitch = odd_lines(key_count);
       const Pitched<float> scores = {
           static_cast<float*>(thread_scratch(count * pitch * sizeof(float), kCallerScratch)), pitch};
       const std::byte* pointers[kMostQueries];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/function_ref.h"
+#include "core/shape.h"
 #include "providers/cpu/packed_matrix.h"
 
 namespace tercel::cpu {
@@ -11,6 +12,8 @@ enum ScratchSlot : uint8_t { kSourceScratch, kRowScratch, kSumScratch, kCallerSc
 
 /// Floats in a cache line.
 inline constexpr int64_t kLineFloats = kAlignment / sizeof(float);
+/// Rounds up to an odd number of cache lines: rows that far apart fall into different cache sets.
+inline int64_t odd_lines(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
 
 /// With fewer rows or pixels than this for each thread, kernels share out the columns or channels instead.
 inline constexpr int64_t kFewestRowsPerThread = 44;

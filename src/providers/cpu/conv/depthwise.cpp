@@ -167,7 +167,7 @@ class DepthwiseConv final : public ChainableConv {
     const int64_t depth = layer.weights.size() / count;
     const int64_t width = layer.weights.dim(-1);
     // Rows are an odd number of cache lines apart, so that the taps of a channel do not share a cache set.
-    const int64_t pitch = (ceil_div(count, kLineFloats) | 1) * kLineFloats;
+    const int64_t pitch = odd_lines(count);
     filters_ = {lowering.memory.allocate(DType::Float32, {depth + 1, pitch}), count, planes};
     float* packed = filters_.rows.data<float>();
     std::fill_n(packed, filters_.rows.size(), 0.0F);

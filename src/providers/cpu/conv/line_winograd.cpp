@@ -172,7 +172,6 @@ class LineWinogradConv final : public Kernel {
       int64_t slots = 0;
       for_runs(begin, end, [&](const Run&, int64_t tiles) { slots += tiles + segments.count - 1; });
       // An odd number of cache lines keeps the points of a tile in different sets.
-      const auto odd_lines = [](int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; };
       const int64_t input_stride = odd_lines(slots * width);
       const int64_t sum_stride = odd_lines((end - begin) * matrix.tiles->widest * matrix.lanes);
       auto* inputs = static_cast<float*>(

@@ -172,9 +172,6 @@ class Filters {
     /// long, so that the points of one tile fall into different cache sets.
     struct Block {
       Block(const Job& job, int64_t begin, int64_t end) : first(begin), count(end - begin) {
-        const auto odd_lines = [](int64_t floats) {
-          return (ceil_div(floats, kLineFloats) | 1) * kLineFloats;
-        };
         const PackedMatrix& matrix = job.conv_.points_[0];
         const int64_t points = std::ssize(job.conv_.points_);
         input_stride = odd_lines(count * job.pitch_);
