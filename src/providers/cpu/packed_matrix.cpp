@@ -16,7 +16,10 @@ constexpr int64_t kPackingGrain = 16384;
 
 bool pairing_pays() { return has_spare_adders() && kernels<DotKernels>().paired.widest > 0; }
 
-const TileSet& tiles_for(Arithmetic arithmetic) {
+int64_t half_vectors(int64_t columns) { return ceil_div(columns, kernels<DotKernels>().lanes / 2); }
+
+const TileSet& tiles_for(Arithmetic arithmetic, int64_t columns) {
+  if (arithmetic == Arithmetic::Folded) return kernels<DotKernels>().folded[half_vectors(columns)];
   if (arithmetic == Arithmetic::Plain) return kernels<DotKernels>().plain;
   if (arithmetic == Arithmetic::Bytes) return kernels<ByteDotKernels>().to_integers;
   if (arithmetic == Arithmetic::Paired) return kernels<DotKernels>().paired;
@@ -80,7 +83,7 @@ const float* padded(const float* values, int64_t count, float* to, int64_t lengt
 
 PackedMatrix::PackedMatrix(int64_t depth, int64_t columns, Arithmetic arithmetic)
     : arithmetic(arithmetic),
-      tiles(&tiles_for(arithmetic)),
+      tiles(&tiles_for(arithmetic, columns)),
       lanes(kernels<DotKernels>().lanes),
       depth(depth),
       columns(columns),
@@ -108,19 +111,28 @@ double row_cycles(int64_t depth, int64_t columns, Arithmetic arithmetic) {
   const auto vectors = static_cast<double>(matrix.vectors);
   const auto words = static_cast<double>(matrix.words);
   if (arithmetic == Arithmetic::Plain) return words * vectors / 2;
+  if (arithmetic == Arithmetic::Folded) return words * static_cast<double>(half_vectors(columns)) / 4;
   // All vectors of a panel but one are paired, and take little more than half the time.
   const double paired = matrix.tiles->paired ? vectors - static_cast<double>(matrix.panel_count) : 0;
   const double scaling = 3.5 * static_cast<double>(depth) / matrix.lanes + 16 + 2 * vectors;
   return words * (vectors - paired * 0.45) / 2 + scaling;
 }
 
-Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision) {
+Arithmetic best_unscaled(int64_t depth, int64_t columns, bool may_fold) {
+  // Shallower sums do not repay adding the two depths up.
+  constexpr int64_t kLeastDepth = 8;
+  const bool folds = may_fold && depth % 2 == 0 && depth >= kLeastDepth && depth <= kMostWordsAtOnce &&
+                     half_vectors(columns) <= kMostFoldedHalves &&
+                     tiles_for(Arithmetic::Folded, columns).widest > 0;
+  return folds ? Arithmetic::Folded : Arithmetic::Plain;
+}
+
+Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision, bool may_fold) {
   const Arithmetic scaled = fast_precision && kernels<ShortDotKernels>().are_fast ? Arithmetic::Short
                             : pairing_pays()                                      ? Arithmetic::Paired
                                                                                   : Arithmetic::Plain;
-  return row_cycles(depth, columns, scaled) < row_cycles(depth, columns, Arithmetic::Plain)
-             ? scaled
-             : Arithmetic::Plain;
+  const Arithmetic unscaled = best_unscaled(depth, columns, may_fold);
+  return row_cycles(depth, columns, scaled) < row_cycles(depth, columns, unscaled) ? scaled : unscaled;
 }
 
 PackedMatrix pack_weights(const MatrixView& source, const float* factors, const float* bias,
@@ -137,7 +149,7 @@ PackedMatrix pack_weights(const MatrixView& source, const float* factors, const 
 
   std::vector<float> balance;
   PackedMatrix floats = matrix;
-  if (wanted != Arithmetic::Plain) {
+  if (is_scaled(wanted)) {
     if (wanted == Arithmetic::Short) {
       floats.words = matrix.depth;
       floats.data = static_cast<std::byte*>(memory.spare(floats.bytes()));
@@ -145,11 +157,14 @@ PackedMatrix pack_weights(const MatrixView& source, const float* factors, const 
     balance = pack_and_survey(floats, source, factors);
   }
   if (balance.empty()) {
-    PackedMatrix plain(source.depth, source.columns);
+    PackedMatrix plain(source.depth, source.columns, is_scaled(wanted) ? Arithmetic::Plain : wanted);
     plain.data = matrix.data ? matrix.data : reinterpret_cast<std::byte*>(allocate(plain.bytes() / 4, 0));
     for_panels(plain, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) plain.pack_panel(index, source, factors);
     });
+    if (wanted == Arithmetic::Folded)
+      kernels<OperandKernels>().fold_panel(reinterpret_cast<float*>(plain.data),
+                                           static_cast<int>(half_vectors(plain.columns)), plain.depth);
     if (bias) plain.initial = padded(bias, matrix.columns, allocate(width, 1), width);
     std::copy_n(matrix.owners, 2, plain.owners);
     return plain;
@@ -187,6 +202,7 @@ bool is_dense(const PackedMatrix& weights) {
 
 std::string_view suffix_of(Arithmetic arithmetic) {
   if (arithmetic == Arithmetic::Plain) return "";
+  if (arithmetic == Arithmetic::Folded) return " folded";
   return arithmetic == Arithmetic::Paired ? " paired" : kShortsAreHalves ? " float16" : " int16";
 }
 

@@ -10,6 +10,8 @@ namespace tercel::cpu {
 
 enum class Arithmetic : uint8_t {
   Plain,
+  /// Plain sums on a narrow matrix: see DotKernels::folded.
+  Folded,
   /// Floats, with Winograd's inner product: see paired_vectors().
   Paired,
   /// Scaled 16-bit integers, paired where that pays.
@@ -17,6 +19,14 @@ enum class Arithmetic : uint8_t {
   /// Quantized, in the ByteFormat.
   Bytes,
 };
+
+/// Whether the rows must be scaled first.
+constexpr bool is_scaled(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::Paired || arithmetic == Arithmetic::Short;
+}
+
+/// A deeper panel is taken in pieces, so that one piece and the next fit in the second-level cache.
+inline constexpr int64_t kMostWordsAtOnce = 1024;
 
 struct Panel {
   int64_t column;
@@ -63,8 +73,11 @@ struct PackedMatrix {
 
 /// About what one row of a product costs on a core like Zen 5, its scaling included.
 double row_cycles(int64_t depth, int64_t columns, Arithmetic arithmetic);
-/// The fastest arithmetic for constant weights of this size.
-Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision);
+/// The fastest arithmetic for constant weights of this size. `may_fold` says that no run is of odd length, if
+/// the depth is not.
+Arithmetic best_arithmetic(int64_t depth, int64_t columns, bool fast_precision, bool may_fold = true);
+/// The same of those that round no more than plain sums do.
+Arithmetic best_unscaled(int64_t depth, int64_t columns, bool may_fold = true);
 
 /// Packs constant weights, on several threads. `factors` and `bias` have an entry for each column, or are
 /// null. Weights that the wanted arithmetic would not serve well (sparse, repeated or not finite) are packed

@@ -13,8 +13,6 @@ namespace {
 constexpr int kWidestPanelBytes = kMostTileVectors * 64;
 alignas(64) constexpr std::byte kZeros[kWidestPanelBytes] = {};
 
-/// A deeper panel is taken in pieces, so that one piece and the next fit in the second-level cache.
-constexpr int64_t kMostWordsAtOnce = 1024;
 /// Weights up to this size stay in the second-level cache while rows stream past.
 constexpr int64_t kResidentWeights = 400 << 10;
 /// For larger weights the rows stay instead.
@@ -171,14 +169,14 @@ int64_t prepared_pitch(const PackedMatrix& matrix) {
     return each == 0 ? 0 : round_up(each * matrix.depth, 64) + 128;
   }
   // The extra cache line holds the next row's leading word, and keeps rows out of each other's cache sets.
-  return matrix.arithmetic == Arithmetic::Plain ? 0 : round_up(4 * matrix.words, 64) + 64;
+  return is_scaled(matrix.arithmetic) ? round_up(4 * matrix.words, 64) + 64 : 0;
 }
 
 Rows prepare_rows(const Rows& rows, const PackedMatrix& matrix, std::byte* prepared, int64_t pitch,
                   float* scales) {
-  if (matrix.arithmetic == Arithmetic::Plain) return rows;
   if (matrix.arithmetic == Arithmetic::Bytes)
     return prepare_byte_rows(rows, matrix, prepared, pitch, reinterpret_cast<uint32_t*>(scales));
+  if (!is_scaled(matrix.arithmetic)) return rows;
   auto* spare = static_cast<float*>(
       thread_scratch(2 * kMostRowsAtOnce * (matrix.depth + 4 * matrix.lanes) * sizeof(float), kSumScratch));
   const bool has_unscaled = kernels<OperandKernels>().scale_rows(

@@ -11,6 +11,8 @@ DEPTH, COLUMNS = 512, 192
 IN_FLOAT16 = tercel.isa() in ("neondot", "neoni8mm")
 PRODUCT_BOUND = {"default": 2e-6, "fast": 2e-3 if IN_FLOAT16 else 2e-4}
 """Of an element's error, over the norms of its row and its column once their depths are balanced."""
+FIRST_LAYER_BOUND = {"default": 1e-6, "fast": PRODUCT_BOUND["fast"]}
+"""Of an element's error, over the sum of magnitudes in its window times the size of the weights."""
 WINOGRAD_BOUND = 3e-5
 """Of an element's error, over the largest sum of magnitudes that its own pixel has."""
 
@@ -121,10 +123,14 @@ def test_hand_made_weights_are_exact(precision):
     assert (alike == alike[:, :1]).all()
 
 
+def in_float64(x, w, window):
+    return run(*node_model("Conv", [x.astype(np.float64), w.astype(np.float64)], **window), optimize=False)[0]
+
+
 def spikes(rng, x):
     x[0, :, 9, 9] *= 1e8
-    x[0, 3, 20, 5] = 1e3
-    x[0, 5, 2, 17] = 1e5
+    x[0, 1, 20, 5] = 1e3
+    x[0, 2, 2, 17] = 1e5
 
 
 def lines_of_mixed_scale(rng, x):
@@ -159,13 +165,56 @@ def test_winograd_keeps_its_bound(spoil, channels, stride, size):
     assert "winograd" in session.profile(feeds)[0]["kernel"]
     actual = session.run(None, feeds)[0]
 
-    def in_float64(*operands):
-        return run(*node_model("Conv", [a.astype(np.float64) for a in operands], **window), optimize=False)[0]
-
-    expected, magnitudes = in_float64(x, w), in_float64(np.abs(x), np.abs(w)).max(1, keepdims=True)
+    expected = in_float64(x, w, window)
+    magnitudes = in_float64(np.abs(x), np.abs(w), window).max(1, keepdims=True)
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     with np.errstate(invalid="ignore"):
         assert (np.abs(actual - expected) <= WINOGRAD_BOUND * magnitudes)[finite].all()
     if not spoil:
         assert np.linalg.norm(actual - expected) < 3e-6 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (3, 2), (5, 2), (6, 2), (7, 2), (7, 4)])
+@pytest.mark.parametrize("spoil", [None, spikes, lines_of_mixed_scale, blank_areas, offset, not_finite])
+@pytest.mark.parametrize("precision", PRODUCT_BOUND)
+def test_first_layers_keep_their_bound(precision, spoil, side, stride):
+    rng = np.random.default_rng(5)
+    x, w = floats(rng, 1, 3, 37, 70), floats(rng, 20, 3, side, side)
+    if spoil:
+        spoil(rng, x)
+    window = {"pads": [side // 2] * 4, "strides": [stride] * 2}
+    actual = run(*node_model("Conv", [x, w], constants=[1], **window), precision=precision)[0]
+    expected = in_float64(x, w, window)
+    sizes = in_float64(np.abs(x), np.full_like(w, 1), window)
+    if precision == "fast":  # A line shares its scale.
+        sizes = sizes.max(-1, keepdims=True) * np.linalg.norm(w.reshape(20, -1), axis=1)[:, None, None]
+    else:
+        sizes *= np.abs(w).max()
+    finite = np.isfinite(expected)
+    assert not np.isfinite(actual[~finite]).any()
+    if precision == "default":
+        np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    with np.errstate(invalid="ignore"):
+        assert not (np.abs(actual - expected) > FIRST_LAYER_BOUND[precision] * sizes).any()
+    assert np.isfinite(actual[finite]).all()
+    if spoil in (None, offset):
+        assert np.linalg.norm(actual - expected) < 3 * FIRST_LAYER_BOUND[precision] * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("precision", PRODUCT_BOUND)
+def test_a_first_layer_that_only_selects_is_exact(precision):
+    x = floats(np.random.default_rng(6), 1, 2, 9, 20)
+    w = np.eye(18, dtype=np.float32).reshape(18, 2, 3, 3)
+    layer = node_model("Conv", [x, w], constants=[1])
+    np.testing.assert_array_equal(run(*layer, precision=precision)[0], run(*layer, optimize=False)[0])
+
+
+def test_fast_first_layer_on_planes_of_mixed_scale():
+    rng = np.random.default_rng(7)
+    scales = np.array([1e-3, 1, 1e4], np.float32)[:, None, None]
+    x, w = floats(rng, 1, 3, 20, 50) * scales, floats(rng, 16, 3, 7, 7) / scales
+    window = {"strides": [2, 2]}
+    actual = run(*node_model("Conv", [x, w], constants=[1], **window), precision="fast")[0]
+    expected = in_float64(x, w, window)
+    assert np.linalg.norm(actual - expected) < 3 * FIRST_LAYER_BOUND["fast"] * np.linalg.norm(expected)

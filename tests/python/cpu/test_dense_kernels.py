@@ -8,6 +8,7 @@ from support import assert_same, load
 import tercel
 
 SEEDS = range(40)
+HAS_WIDE_VECTORS = tercel.isa().startswith("avx512")
 
 
 def weights(rng, *shape):
@@ -93,22 +94,34 @@ def test_winograd_in_groups(seed):
     net.check(net.finish(y, shape), kernel="winograd", atol=5e-5)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(70))
 def test_pictures(seed):
     net = Net(seed)
     rng = net.rng
-    width, stride = [(3, 1), (3, 2), (5, 2), (6, 2), (7, 2)][seed % 5]
-    shape = [pick(rng, 1, 2), pick(rng, 2, 3, 4), *sizes(rng, 2, 7, pick(rng, 9, 110))]
+    width, stride = [(3, 1), (3, 2), (5, 2), (4, 4), (6, 2), (7, 2), (7, 4)][seed % 7]
+    shape = [pick(rng, 1, 2), pick(rng, 1, 2, 3, 4), *sizes(rng, 2, 7, pick(rng, 9, 110))]
     x = floats(rng, *shape)
     if seed % 3 == 0:
         x.flat[rng.integers(x.size, size=2)] = np.inf, np.nan
     window = {"strides": [pick(rng, 1, 2, 3), stride], "pads": sizes(rng, 4, 0, width)}
-    y, shape = conv(net, net.image(x), shape, pick(rng, 16, 24, 67), [pick(rng, 1, width), width], **window)
-    y = net(pick(rng, "Identity", "Relu", "HardSwish"), y)
-    net.check(
-        net("Add", y, net.image(floats(rng, *shape))) if seed % 4 == 0 else y,
-        kernel="picture" if tercel.isa().startswith("avx512") else None,
-    )
+    height, dilation = pick(rng, (1, 1), (2, 3), (2, 1), (4, 1), (width, 1), (width, 1))
+    filters = pick(rng, 8, 16, 24, 67)
+    y, shape = conv(net, net.image(x), shape, filters, [height, width], dilations=[dilation, 1], **window)
+    y = net.finish(y, shape) if seed % 2 else net("Gelu" if seed % 3 else "HardSwish", y)
+    net.check(y, kernel="picture" if HAS_WIDE_VECTORS else None)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_narrow_layers(seed):
+    net = Net(seed)
+    rng = net.rng
+    size, kernel, window = random_window(rng, pick(rng, 1, 2, 2), pick(rng, 1, 2))
+    shape = [pick(rng, 1, 2), pick(rng, 8, 14, 22), *size]
+    x = floats(rng, *shape)
+    if seed % 3 == 0:
+        x.flat[rng.integers(x.size, size=2)] = np.inf, np.nan
+    y, shape = conv(net, net.image(x), shape, [5, 8, 11, 16, 17, 24, 33, 40][seed % 8], kernel, **window)
+    net.check(net.finish(y, shape), kernel="folded" if HAS_WIDE_VECTORS else None)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -205,7 +205,9 @@ bool lower_conv_chain(const Lowering& lowering, Node& node) {
     if (!links.empty() && (link->node->input(0) != links.back().node->output() ||
                            (link->is_pointwise ? !links.back().is_depthwise : links.size() > 1)))
       break;
-    if (!links.empty() && link->stage->geometry.channels != links.back().stage->geometry.weights[0]) break;
+    if (!links.empty() && (!link->stage->can_follow() ||
+                           link->stage->geometry.channels != links.back().stage->geometry.weights[0]))
+      break;
     // Wide layers have small maps, of which those lines are too large a share.
     if (!links.empty() && link->stage->geometry.weights[0] * link->shared_lines > kMostSharedChannels) break;
     links.push_back(*link);

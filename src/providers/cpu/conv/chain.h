@@ -16,6 +16,8 @@ class ChainableConv : public Kernel {
   using Lines = std::function<void(const float* image, int64_t begin, int64_t end, const Finish& finish,
                                    int64_t first_row)>;
   virtual bool can_chain() const { return true; }
+  /// False if it reads lines that are out of reach, and so must come first.
+  virtual bool can_follow() const { return true; }
   /// For a 2-D layer. Only the layout of `input` is used; it must stay.
   virtual Lines bind_lines(const Tensor& input, const Window& window) const = 0;
   /// Input 0 in a layout that the layer can read.

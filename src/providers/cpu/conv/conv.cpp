@@ -165,7 +165,7 @@ bool lower_conv(const Lowering& lowering, Node& node) {
   layer.affine.absorb(lowering, node, 1 - weights->rank(), weights->dim(0));
   layer.epilogue = Epilogue::absorb(lowering, node, 3);
   layer.gate = absorb_gate(lowering, node, layer);
-  for (const auto make : {make_depthwise_conv, make_grouped_conv, make_patch_conv, make_picture_conv,
+  for (const auto make : {make_depthwise_conv, make_grouped_conv, make_patch_conv, make_stem_conv,
                           make_dilated_conv, make_winograd_conv, make_line_winograd_conv, make_direct_conv}) {
     if (auto kernel = make(lowering, layer)) {
       attach_kernel(node, std::move(kernel));

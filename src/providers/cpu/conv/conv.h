@@ -60,7 +60,7 @@ bool is_pointwise(const Window& window);
 
 // Each gives null if it does not suit the layer.
 std::shared_ptr<const Kernel> make_depthwise_conv(const Lowering& lowering, const ConvLayer& layer);
-std::shared_ptr<const Kernel> make_picture_conv(const Lowering& lowering, const ConvLayer& layer);
+std::shared_ptr<const Kernel> make_stem_conv(const Lowering& lowering, const ConvLayer& layer);
 std::shared_ptr<const Kernel> make_winograd_conv(const Lowering& lowering, const ConvLayer& layer);
 std::shared_ptr<const Kernel> make_line_winograd_conv(const Lowering& lowering, const ConvLayer& layer);
 std::shared_ptr<const Kernel> make_grouped_conv(const Lowering& lowering, const ConvLayer& layer);

@@ -18,8 +18,8 @@ class DirectConv final : public ChainableConv {
     for (int64_t group = 0; group < layer.groups; ++group) {
       const MatrixView view = layer.matrix(group);
 
-      const Arithmetic arithmetic =
-          best_arithmetic(view.depth, view.columns, lowering.options.fast_precision);
+      const Arithmetic arithmetic = best_arithmetic(view.depth, view.columns, lowering.options.fast_precision,
+                                                    channels_ % 2 == 0 && channels_ > kMostPlanarChannels);
       groups_.push_back(layer.pack(group, arithmetic, lowering.memory));
     }
     label = format("Conv {}{}{}", layer.describe_window(), layer.groups > 1 ? " grouped" : "",

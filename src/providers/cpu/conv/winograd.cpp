@@ -13,7 +13,7 @@ namespace {
 
 Arithmetic arithmetic_for(const WinogradTransforms& form, const ConvLayer& layer, bool fast_precision) {
   // The larger tiles magnify rounding too much to have the scaled arithmetics' on top.
-  if (form.outputs > 2) return Arithmetic::Plain;
+  if (form.outputs > 2) return best_unscaled(layer.weights.dim(1), layer.weights.dim(0) / layer.groups);
   return best_arithmetic(layer.weights.dim(1), layer.weights.dim(0) / layer.groups, fast_precision);
 }
 
@@ -127,8 +127,7 @@ class Filters {
       splits_columns_ = blocks_ % threads != 0 && blocks_ < 4 * threads &&
                         matrix.panel_count * blocks_ >= threads && weight_bytes > (1 << 20);
       if (!splits_columns_) blocks_ = std::min(round_up(blocks_, threads), ceil_div(tiles_, 4));
-      pitch_ =
-          round_up(matrix.depth, matrix.lanes) + (matrix.arithmetic == Arithmetic::Plain ? 0 : kLineFloats);
+      pitch_ = round_up(matrix.depth, matrix.lanes) + (is_scaled(matrix.arithmetic) ? kLineFloats : 0);
     }
 
     void run(const Finish& whole) const {
@@ -228,7 +227,7 @@ class Filters {
                                  within(window_[0].input - y), within(-x), within(window_[1].input - x)},
                                 conv_.points_[0].depth, block.inputs + i * pitch_, block.input_stride);
       }
-      for (size_t point = 0; point < conv_.points_.size() && conv_.points_[0].arithmetic != Arithmetic::Plain;
+      for (size_t point = 0; point < conv_.points_.size() && is_scaled(conv_.points_[0].arithmetic);
            ++point) {
         prepare_rows(rows_at(block, point), conv_.points_[point],
                      reinterpret_cast<std::byte*>(block.inputs + point * block.input_stride),
@@ -239,7 +238,7 @@ class Filters {
     void multiply(const Block& block, int64_t index) const {
       const auto& points = conv_.points_;
       const std::byte* after = points[0].panel((index + 1) % points[0].panel_count).data;
-      if (points[0].arithmetic == Arithmetic::Plain) {
+      if (!is_scaled(points[0].arithmetic)) {
         return sum_panels(rows_at(block, 0), block.input_stride, points, index, block.sums, block.sum_stride,
                           after);
       }

@@ -1,65 +1,56 @@
 #include "providers/cpu/kernels/depthwise.h"
 
 #include "providers/cpu/simd/activation.h"
+#include "providers/cpu/simd/slide.h"
 
 namespace tercel::cpu {
 namespace {
 
-/// Computes `count` pixels from `first`, at most kStrip. With zeros for kKernel and kStride, any geometry
-/// goes. kInside says that no padding is in reach.
-template <int kKernel, int kStride, int kStrip, bool kPicture, bool kInside>
-void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
+/// Computes the pixels [begin, end), kStrip at a time. With zeros for kKernel and kStride, any geometry goes.
+/// kWhole says that there is a whole strip at least, and no more padding than half a kernel.
+template <int kKernel, int kStride, int kStrip, bool kWhole>
+void convolve_strips(const DepthwiseLine& job, int64_t begin, int64_t end) {
   const DepthwiseLine line = job;
-  const int64_t start = first * line.stride - line.pad;
-  const auto is_inside = [&](int64_t x) {
-    return kInside || static_cast<uint64_t>(start + x) < static_cast<uint64_t>(line.input_width);
-  };
-  for (int64_t next = 0; next < line.channels; next += kLanes) {
-    // The last vector overlaps the one before, unless there is only one.
-    const int64_t c = max<int64_t>(min(next, line.channels - kLanes), 0);
-    const int64_t lanes = kKernel > 0 ? kLanes : line.channels;
-    Floats sums[kStrip];
-    TERCEL_UNROLL for (Floats& sum : sums) sum = load(line.bias + c);
-    const float* weights = line.weights + c;
-    const float* input = line.input + start * line.input_pitch + (kPicture ? 0 : c);
-    // Adds kTaps taps from tap `first_tap` on, loading each input once for all of them.
-    const auto slide = [&]<int kTaps, int kStep>(int64_t first_tap) __attribute__((always_inline)) {
-      Floats taps[kTaps];
-      TERCEL_UNROLL for (int k = 0; k < kTaps; ++k, weights += line.weight_pitch) taps[k] = load(weights);
-      const float* pixel = input + first_tap * line.input_pitch;
-      TERCEL_UNROLL for (int x = 0; x < (kStrip - 1) * kStep + kTaps; ++x, pixel += line.input_pitch) {
-        // Hiding the pointer stops the compiler from keeping an offset for each pixel on the stack.
-        asm("" : "+r"(pixel));
-        if (!is_inside(first_tap + x)) continue;
-        const Floats value = kPicture ? splat(*pixel) : load(pixel);
-        TERCEL_UNROLL for (int k = 0; k < kTaps; ++k) {
-          if (x >= k && (x - k) % kStep == 0 && (x - k) / kStep < kStrip) {
-            sums[(x - k) / kStep] = fma(value, taps[k], sums[(x - k) / kStep]);
-          }
-        }
-      }
-      return first_tap + kTaps;
+  const int64_t pixel_bytes = bytes_of(line.input_pitch);
+  const int64_t lanes = kWhole ? kLanes : line.channels;
+  for (int64_t next_pixel = begin; next_pixel < end; next_pixel += kStrip) {
+    // The last strip overlaps the one before.
+    const int64_t first = kWhole ? min(next_pixel, end - kStrip) : next_pixel;
+    const int64_t start = first * line.stride - line.pad;
+    const auto is_inside = [&](int64_t x) {
+      if (kWhole && x >= kKernel / 2 && x <= (kStrip - 1) * kStride + kKernel / 2) return true;
+      return static_cast<uint64_t>(start + x) < static_cast<uint64_t>(line.input_width);
     };
-    for (int64_t y = 0; y < line.line_count; ++y, input += line.line_step) {
-      if constexpr (kPicture) {
-        const float* const first_plane = input;
-        for (int64_t plane = 0; plane < line.planes; ++plane, input += line.plane_step) {
-          // A picture comes from far memory, in too many lines at once for the hardware to fetch.
-          TERCEL_UNROLL for (int x = 0; x < kStrip * kStride; x += 16)
-              __builtin_prefetch(input + kStride * line.line_step + x * line.input_pitch);
-          slide.template operator()<kKernel, kStride>(0);
+    const float* filters = line.filters;
+    for (int64_t next = 0; next < line.channels; next += kLanes, filters += line.filter_floats) {
+      const int64_t c = max<int64_t>(min(next, line.channels - kLanes), 0);
+      Floats sums[kStrip];
+      TERCEL_UNROLL for (Floats& sum : sums) sum = load(filters);
+      const float* weights = filters + (1 + line.first_tap) * kLanes;
+      const float* input = line.input + start * line.input_pitch + c;
+      const auto add_taps = [&]<int kTaps, int kStep>(int64_t first_tap) __attribute__((always_inline)) {
+        Floats taps[kTaps];
+        TERCEL_UNROLL for (int k = 0; k < kTaps; ++k, weights += kLanes) taps[k] = load(weights);
+        const float* pixel = input + first_tap * line.input_pitch;
+        slide<kStep, 1>(sums, taps, [&](int x, const auto& use) __attribute__((always_inline)) {
+          if (is_inside(first_tap + x)) use(load_some(pixel, lanes));
+          advance(pixel, pixel_bytes);
+        });
+        return first_tap + kTaps;
+      };
+      for (int64_t y = 0; y < line.line_count; ++y, input += line.line_step) {
+        if constexpr (kKernel > 0) {
+          add_taps.template operator()<kKernel, kStride>(0);
+          continue;
         }
-        input = first_plane;
-      } else if constexpr (kKernel > 0) {
-        slide.template operator()<kKernel, kStride>(0);
-      } else {
         int64_t k = 0;
-        if (line.stride == 1 && line.dilation == 1 && lanes >= kLanes) {
+        if (line.stride == 1 && line.dilation == 1) {
           // Fives and fours make up any long kernel but one of eleven.
-          while (line.kernel - k >= 5 && (line.kernel - k) % 4 != 0) k = slide.template operator()<5, 1>(k);
-          while (line.kernel - k >= 4) k = slide.template operator()<4, 1>(k);
+          while (line.kernel - k >= 5 && (line.kernel - k) % 4 != 0)
+            k = add_taps.template operator()<5, 1>(k);
+          while (line.kernel - k >= 4) k = add_taps.template operator()<4, 1>(k);
         }
-        for (; k < line.kernel; ++k, weights += line.weight_pitch) {
+        for (; k < line.kernel; ++k, weights += kLanes) {
           const Floats tap = load(weights);
           TERCEL_UNROLL for (int i = 0; i < kStrip; ++i) {
             const int64_t x = i * line.stride + k * line.dilation;
@@ -67,44 +58,23 @@ void convolve_strip(const DepthwiseLine& job, int64_t first, int64_t count) {
           }
         }
       }
+      activate(line.activation, sums);
+      store_strip(sums, {line.output.at(first, c), line.output.pitch}, kWhole ? kStrip : end - first, lanes);
     }
-    activate<kPicture>(line.activation, sums);
-    float* output = line.output.at(first, c);
-    TERCEL_UNROLL for (int i = 0; i < kStrip; ++i, output += line.output.pitch) {
-      if (kInside || i < count) store_some(output, sums[i], lanes);
-    }
-  }
-}
-
-template <int kKernel, int kStride, int kStrip, bool kPicture = false>
-void convolve_strips(const DepthwiseLine& line, int64_t begin, int64_t end) {
-  const int64_t reach = (kStrip - 1) * line.stride + (line.kernel - 1) * line.dilation;
-  for (int64_t first = begin; first < end; first += kStrip) {
-    const int64_t start = first * line.stride - line.pad;
-    const bool inside = first + kStrip <= end && start >= 0 && start + reach < line.input_width;
-    (inside ? convolve_strip<kKernel, kStride, kStrip, kPicture, true>
-            : convolve_strip<kKernel, kStride, kStrip, kPicture, false>)(line, first, end - first);
   }
 }
 
 template <int kKernel, int kStride>
 bool try_geometry(const DepthwiseLine& line, int64_t begin, int64_t end) {
-  if (line.kernel != kKernel || line.stride != kStride || line.dilation != 1 || line.channels < kLanes)
-    return false;
-  (line.strip == 7 ? convolve_strips<kKernel, kStride, 7> : convolve_strips<kKernel, kStride, 8>)(line, begin,
-                                                                                                  end);
-  return true;
-}
+  if (line.kernel != kKernel || line.stride != kStride || line.dilation != 1) return false;
+  const bool is_whole = end - begin >= line.strip && line.channels >= kLanes &&
+                        begin * kStride - line.pad + kKernel / 2 >= 0 &&
+                        (end - 1) * kStride - line.pad + kKernel / 2 < line.input_width;
 
-template <size_t kIndex = 0>
-void convolve_picture(const DepthwiseLine& line, int64_t begin, int64_t end) {
-  constexpr Slide kSlide = kPictureSlides[kIndex];
-  if constexpr (kLanes == 16) {
-    if (line.kernel == kSlide.kernel && line.stride == kSlide.stride)
-      return convolve_strips<kSlide.kernel, kSlide.stride, 16, true>(line, begin, end);
-  }
-  if constexpr (kIndex + 1 < std::extent_v<decltype(kPictureSlides)>)
-    convolve_picture<kIndex + 1>(line, begin, end);
+  (!is_whole         ? convolve_strips<kKernel, kStride, 7, false>
+   : line.strip == 7 ? convolve_strips<kKernel, kStride, 7, true>
+                     : convolve_strips<kKernel, kStride, 8, true>)(line, begin, end);
+  return true;
 }
 
 void convolve_line(const DepthwiseLine& line, int64_t begin, int64_t end) {
@@ -128,14 +98,14 @@ void convolve_line(const DepthwiseLine& line, int64_t begin, int64_t end) {
       try_geometry<5, 2>(line, begin, end) || try_geometry<7, 1>(line, begin, end)) {
     return;
   }
-  convolve_strips<0, 0, 8>(line, begin, end);
+  convolve_strips<0, 0, 8, false>(line, begin, end);
 }
 
 }  // namespace
 
 template <>
 const DepthwiseKernels& compiled<DepthwiseKernels, kIsa>() {
-  static constexpr DepthwiseKernels table = {convolve_line, kLanes == 16 ? convolve_picture<> : nullptr};
+  static constexpr DepthwiseKernels table = {convolve_line};
   return table;
 }
 

@@ -1,5 +1,6 @@
 #include "providers/cpu/kernels/tile.h"
 #include "providers/cpu/simd/activation.h"
+#include "providers/cpu/simd/transpose.h"
 
 namespace tercel::cpu {
 namespace {
@@ -17,28 +18,84 @@ struct FloatArithmetic {
   TERCEL_INLINE static Floats to_floats(Floats sums) { return sums; }
 };
 
-template <bool kScaled, bool kOperands, class Function>
-TERCEL_INLINE void finish_columns(const TileSums tile, const Finish finish, const Function& activation,
-                                  int64_t row, int64_t column) {
-  for_vectors(tile.columns, [&](int64_t offset, auto count) {
-    const auto* sums = static_cast<const Floats*>(tile.sums) + offset / kLanes;
-    const Floats scales = kScaled ? load(tile.column_scales + offset) : Floats{};
-    const Floats bias = kScaled ? load(tile.bias + offset) : Floats{};
-    for (int64_t r = 0; r < tile.rows; ++r, sums += tile.vectors) {
-      Floats sum = *sums;
-      if (kScaled)
-        sum = fma(tile.are_integers ? to_floats(bits_as<Ints>(sum)) : sum, scales * tile.row_scales[r], bias);
-      finish_vector<kOperands>(finish, activation, sum, row + r, column + offset, count);
-    }
-  });
+/// A word is two neighbouring floats.
+struct TwoDepths {
+  using Sums = Floats;
+  using Words = Floats;
+  [[maybe_unused]] static constexpr int kWordBytes = 8;
+  TERCEL_INLINE static Floats spread(const std::byte* word) {
+    using Pairs = int64_t __attribute__((vector_size(kVectorBytes)));
+    return bits_as<Floats>(load<int64_t>(word) + Pairs{});
+  }
+  TERCEL_INLINE static Floats add_products(Floats sums, Floats a, Floats b) { return fma(a, b, sums); }
+};
+
+/// See DotKernels::folded.
+template <int kHalves>
+struct Folded : FloatArithmetic {};
+
+template <int kHalves, int kVectors, int kRows>
+struct Tile<Folded<kHalves>, false, kVectors, kRows> : Tile<FloatArithmetic, false, kVectors, kRows> {
+  TERCEL_INLINE void multiply(const TileJob& job, const std::byte* const* rows, const Floats* /*earlier*/,
+                              const std::byte*& prefetch) {
+    static constexpr Floats kZeros[kHalves] = {};
+    Tile<TwoDepths, false, kHalves, kRows> halves;
+    halves.multiply(
+        {job.runs, job.run_count, job.run_words >> 1, job.panel, kZeros, nullptr, 2 * job.prefetch_step},
+        rows, nullptr, prefetch);
+    this->each([&](Floats& sum, int r, int v) {
+      const Floats low = halves.sums[r][2 * v], high = halves.sums[r][min(2 * v + 1, kHalves - 1)];
+      sum = unzip<0>(low, high) + unzip<1>(low, high) + static_cast<const Floats*>(job.initial)[v];
+    });
+  }
+};
+
+template <int kHalves>
+constexpr TileSet folded_tiles() {
+  TileSet tiles;
+  if constexpr (kLanes == 16)
+    add_tiles<Folded<kHalves>, false, (kHalves + 1) / 2, tallest_tile<TwoDepths>(false, kHalves, 0)>(tiles);
+  return tiles;
 }
 
-void finish_tile(const TileSums& tile, const Finish& finish, int64_t row, int64_t column) {
-  const bool has_operands = finish.before.data || finish.after.data;
-  with_activation(finish.activation, [&](const auto& activation) {
-    if (tile.row_scales) return finish_columns<true, true>(tile, finish, activation, row, column);
-    if (has_operands) return finish_columns<false, true>(tile, finish, activation, row, column);
-    finish_columns<false, false>(tile, finish, activation, row, column);
+/// Finishes a vector of columns in up to kRows rows.
+template <int kRows, class Count>
+TERCEL_INLINE void finish_rows(const TileSums& tile, const Finish& finish, int64_t first, int64_t offset,
+                               Count count, int64_t row, int64_t column) {
+  Floats values[kRows];
+  const auto each = [&](const auto& body) __attribute__((always_inline)) {
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) body(values[r], first + r);
+  };
+  each([&](Floats& value, int64_t r) {
+    value = static_cast<const Floats*>(tile.sums)[r * tile.vectors + offset / kLanes];
+  });
+  if (tile.are_integers) each([](Floats& value, int64_t) { value = to_floats(bits_as<Ints>(value)); });
+  if (tile.row_scales) {
+    each([&](Floats& value, int64_t r) {
+      value = fma(value, load(tile.column_scales + offset) * tile.row_scales[r], load(tile.bias + offset));
+    });
+  }
+  if (finish.before.data)
+    each([&](Floats& value, int64_t r) { value += load_some(finish.before.at(row + r, column), count); });
+  activate(finish.activation, values);
+  if (finish.after.data) {
+    each([&](Floats& value, int64_t r) {
+      const Floats operand = load_some(finish.after.at(row + r, column), count);
+      value = finish.after_multiplies ? value * operand : value + operand;
+    });
+  }
+  each([&](Floats& value, int64_t r) { store_some(finish.output.at(row + r, column), value, count); });
+}
+
+void finish_tile(const TileSums& given, const Finish& steps, int64_t row, int64_t column) {
+  constexpr int kRows = kRegisters / 5;
+  const TileSums tile = given;
+  const Finish finish = steps;
+  for_vectors(tile.columns, [&](int64_t offset, auto count) {
+    int64_t r = 0;
+    for (; r + kRows <= tile.rows; r += kRows)
+      finish_rows<kRows>(tile, finish, r, offset, count, row, column + offset);
+    for (; r < tile.rows; ++r) finish_rows<1>(tile, finish, r, offset, count, row, column + offset);
   });
 }
 
@@ -64,12 +121,14 @@ float sum_of(const float* values, int64_t count) {
 template <>
 const DotKernels& compiled<DotKernels, kIsa>() {
   constexpr int kSpare = kIsa == Isa::Baseline && kRegisters == 16 ? 1 : 0;
-  static constexpr DotKernels table = {kLanes,
-                                       make_tiles<FloatArithmetic, false, kSpare>(),
-                                       make_tiles<FloatArithmetic, true>(),
-                                       finish_tile,
-                                       exercise_multipliers,
-                                       sum_of};
+  static constexpr DotKernels table = {
+      kLanes,
+      make_tiles<FloatArithmetic, false, kSpare>(),
+      make_tiles<FloatArithmetic, true>(),
+      {{}, folded_tiles<1>(), folded_tiles<2>(), folded_tiles<3>(), {}, folded_tiles<5>()},
+      finish_tile,
+      exercise_multipliers,
+      sum_of};
   return table;
 }
 

@@ -13,6 +13,7 @@ namespace tercel::cpu {
 
 inline constexpr int kMostTileVectors = 4;
 inline constexpr int kMostTileRows = 8;
+inline constexpr int kMostFoldedHalves = 5;
 
 struct TileJob {
   /// In bytes from each row's pointer.
@@ -70,6 +71,10 @@ struct DotKernels {
   TileSet plain;
   /// Empty where there are too few registers.
   TileSet paired;
+  /// For a narrow matrix, by the half vectors that its columns take; empty where plain tiles do as well. A
+  /// vector holds half as many columns, at two depths. That idles fewer lanes, and halves the loads from the
+  /// rows. Runs must be of even length, and sums cannot be carried on.
+  TileSet folded[kMostFoldedHalves + 1];
   /// The sums' first element is at (row, column) of the output. Operands may be the output's own memory.
   void (*finish)(const TileSums& sums, const Finish& finish, int64_t row, int64_t column);
   /// Does `rounds` rounds of multiply-adds in registers, and returns how many operations that was.

@@ -7,18 +7,25 @@
 
 namespace tercel::cpu {
 
+/// A page waits for every byte, so there all kernels call one copy of the activations that are not common.
+#ifdef __wasm__
+inline constexpr bool kSharesRareActivations = true;
+#else
+inline constexpr bool kSharesRareActivations = false;
+#endif
+
 struct Activation {
   enum class Kind : uint8_t {
     None,
     Clamp,      ///< To [alpha, beta].
     Silu,       ///< x * sigmoid(x)
     HardSwish,  ///< x times HardSigmoid.
+    Gelu,
     // Those above are common after products that are too short to hide a pass over memory.
     Leaky,  ///< x < 0 ? alpha * x : x
     Sigmoid,
     Swish,        ///< x * sigmoid(alpha * x)
     HardSigmoid,  ///< clamp(alpha * x + beta, 0, 1)
-    Gelu,
     GeluTanh,
     Tanh,
   };
@@ -26,15 +33,10 @@ struct Activation {
   float alpha = 0;
   float beta = 0;
 
-  [[gnu::always_inline]] bool is_common() const { return kind < Kind::Leaky; }
+  [[gnu::always_inline]] bool is_common() const {
+    return kind < (kSharesRareActivations ? Kind::Gelu : Kind::Leaky);
+  }
 };
-
-/// A page waits for every byte, so there all kernels call one copy of the activations that are not common.
-#ifdef __wasm__
-inline constexpr bool kSharesRareActivations = true;
-#else
-inline constexpr bool kSharesRareActivations = false;
-#endif
 
 [[gnu::always_inline]] inline void prefetch_to_write(const void* address) {
 #ifdef __x86_64__

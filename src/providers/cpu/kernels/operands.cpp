@@ -1,5 +1,6 @@
 #include "providers/cpu/kernels/operands.h"
 
+#include "providers/cpu/kernels/dot.h"
 #include "providers/cpu/kernels/halves.h"
 #include "providers/cpu/simd/math.h"
 #include "providers/cpu/simd/transpose.h"
@@ -96,6 +97,19 @@ void pack_panel(const MatrixView& source, const float* factors, int vectors, flo
     pack_vector(source, source.data + v * kLanes * source.column_stride, count,
                 factors ? load_some(factors + v * kLanes, count) : splat(1.0F), vectors,
                 reinterpret_cast<Floats*>(panel) + v);
+  }
+}
+
+void fold_panel(float* panel, int halves, int64_t depth) {
+  const int vectors = (halves + 1) / 2;
+  auto* to = reinterpret_cast<Floats*>(panel);
+  for (const Floats* from = to; depth > 0; depth -= 2, from += 2 * vectors) {
+    Floats both[kMostFoldedHalves + 1];
+    std::memcpy(both, from, 2 * vectors * sizeof(Floats));
+    for (int h = 0; h < halves; ++h) {
+      const Floats even = both[h / 2], odd = both[vectors + h / 2];
+      *to++ = h % 2 == 0 ? zip<0>(even, odd) : zip<1>(even, odd);
+    }
   }
 }
 
@@ -354,7 +368,8 @@ bool scale_rows(const std::byte* const* rows, int64_t count, const Stencil& sten
 
 template <>
 const OperandKernels& compiled<OperandKernels, kIsa>() {
-  static constexpr OperandKernels table = {pack_panel, survey_panel, fold_peaks, scale_panel, scale_rows};
+  static constexpr OperandKernels table = {pack_panel, fold_panel,  survey_panel,
+                                           fold_peaks, scale_panel, scale_rows};
   return table;
 }
 

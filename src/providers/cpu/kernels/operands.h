@@ -47,6 +47,8 @@ struct OperandKernels {
   /// Copies up to `vectors` vectors of columns into a panel, padded with zeros, each column times its entry
   /// of `factors` if that is given. The source may be unaligned.
   void (*pack_panel)(const MatrixView& source, const float* factors, int vectors, float* panel);
+  /// Turns a plain panel of an even depth into a folded one, in place: see DotKernels::folded.
+  void (*fold_panel)(float* panel, int halves, int64_t depth);
   /// Raises peaks[k], a vector, to the sizes at depth k relative to each column's largest. Returns the most
   /// elements that any one column has near zero, or `depth` if an element is not finite or two neighbouring
   /// columns are alike: those must give equal results, and not all columns are paired.

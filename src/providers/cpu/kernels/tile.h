@@ -210,6 +210,18 @@ constexpr int tallest_tile(bool paired, int vectors, int spare) {
   return rows < kMostTileRows ? rows : kMostTileRows;
 }
 
+/// Adds the tiles of one width.
+template <class Arithmetic, bool kPaired, int kVectors, int kTallest>
+constexpr void add_tiles(TileSet& tiles) {
+  tiles.widest = kVectors;
+  tiles.tallest[kVectors] = kTallest;
+  [&]<int... kRow>(std::integer_sequence<int, kRow...>) {
+    ((tiles.kernel[kVectors][kRow + 1] = tile_kernel<Arithmetic, kPaired, kVectors, kRow + 1>()), ...);
+  }(std::make_integer_sequence<int, kTallest>{});
+  if constexpr (requires { &Arithmetic::to_floats; })
+    tiles.finishing[kVectors] = multiply_and_finish<Arithmetic, kPaired, kVectors, kTallest>;
+}
+
 /// `kSpare` is how many registers add_products() needs, or lane() for an odd number of vectors.
 template <class Arithmetic, bool kPaired, int kSpare = 0>
 constexpr TileSet make_tiles() {
@@ -217,20 +229,13 @@ constexpr TileSet make_tiles() {
   if constexpr (!kPaired || kHasPairedTiles) {
     constexpr int kWidest = kRegisters < 32 ? 2 : kPaired ? 3 : 4;
     tiles.paired = kPaired;
-    tiles.widest = kWidest;
-    const auto add = [&]<int kVectors, int kRows>() {
+    const auto add = [&]<int kVectors>() {
       constexpr bool kPairs = kPaired && paired_vectors(kVectors) > 0;
-      constexpr int kTallest = tallest_tile<Arithmetic>(kPairs, kVectors, kSpare);
-      tiles.tallest[kVectors] = kTallest;
-      if constexpr (kRows <= kTallest)
-        tiles.kernel[kVectors][kRows] = tile_kernel<Arithmetic, kPairs, kVectors, kRows>();
-      if constexpr (kRows == kTallest && requires { &Arithmetic::to_floats; }) {
-        tiles.finishing[kVectors] = multiply_and_finish<Arithmetic, kPairs, kVectors, kRows>;
-      }
+      add_tiles<Arithmetic, kPairs, kVectors, tallest_tile<Arithmetic>(kPairs, kVectors, kSpare)>(tiles);
     };
-    [&]<int... kTile>(std::integer_sequence<int, kTile...>) {
-      (add.template operator()<kTile / kMostTileRows + 1, kTile % kMostTileRows + 1>(), ...);
-    }(std::make_integer_sequence<int, kWidest * kMostTileRows>{});
+    [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+      (add.template operator()<kIndex + 1>(), ...);
+    }(std::make_integer_sequence<int, kWidest>{});
   }
   return tiles;
 }

@@ -13,7 +13,13 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
   using Kind = Activation::Kind;
   const float alpha = activation.alpha;
   const float beta = activation.beta;
-  const auto ramp = [=](Floats x) { return clamp(fma(x, splat(alpha), splat(beta)), 0, 1); };
+  // If it sees the 1, Clang turns a product with the ramp into a comparison and a blend.
+  const float one = [] {
+    int32_t bits = bits_as<int32_t>(1.0F);
+    asm("" : "+r"(bits));
+    return bits_as<float>(bits);
+  }();
+  const auto ramp = [=](Floats x) { return clamp(fma(x, splat(alpha), splat(beta)), 0, one); };
   switch (activation.kind) {
     case Kind::None: return body([](Floats x) { return x; });
     case Kind::Clamp: return body([=](Floats x) { return clamp(x, alpha, beta); });
@@ -21,12 +27,14 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
     case Kind::HardSwish: return body([=](Floats x) { return x * ramp(x); });
     default: break;
   }
+
   if constexpr (!kOnlyCommon) {
     switch (activation.kind) {
       case Kind::Leaky: return body([=](Floats x) { return x < 0 ? x * alpha : x; });
       case Kind::Sigmoid: return body([](Floats x) { return times_sigmoid(splat(1.0F), x); });
       case Kind::Swish: return body([=](Floats x) { return times_sigmoid(x, x * alpha); });
       case Kind::HardSigmoid: return body(ramp);
+
       case Kind::Gelu: return body([](Floats x) { return gelu(x); });
       case Kind::GeluTanh: return body([](Floats x) { return gelu_tanh(x); });
       default: return body([](Floats x) { return tanh(x); });
@@ -58,6 +66,8 @@ TERCEL_INLINE void activate(Activation activation, Block& block) {
       TERCEL_UNROLL for (int i = 0; i < kCount; ++i) values[i] = copies[i];
       return;
     }
+  } else if (activation.kind == Activation::Kind::Gelu) {
+    return gelu_each<kCount>(values);
   }
   with_activation<kOnlyCommon || kSharesRareActivations>(
       activation, [&](const auto& function) __attribute__((always_inline)) {

@@ -82,17 +82,18 @@ TERCEL_INLINE Floats exp(Floats x) {
 TERCEL_INLINE Floats exp2_plus(Floats x, float offset) {
 #ifdef __AVX512F__
   // A table gives the first five bits after the point, which leaves the multipliers little to do.
+  // Its roots of two carry the highest coefficient of the rest, which moves one more step to the adders.
   alignas(64) static constexpr float kRoots[32] = {
-      1.0F,        1.02189715F, 1.04427378F, 1.0671404F,  1.09050773F, 1.11438674F, 1.13878863F, 1.16372486F,
-      1.18920712F, 1.21524736F, 1.24185781F, 1.26905096F, 1.29683955F, 1.32523664F, 1.35425555F, 1.38390988F,
-      1.41421356F, 1.44518081F, 1.47682615F, 1.50916443F, 1.54221083F, 1.57598085F, 1.61049033F, 1.64575548F,
-      1.68179283F, 1.7186193F,  1.75625216F, 1.79470908F, 1.83400809F, 1.87416763F, 1.91520656F, 1.95714412F};
+      0.24265265F, 0.24796605F, 0.2533958F,  0.25894445F, 0.26461458F, 0.2704089F,  0.27633008F, 0.28238094F,
+      0.28856426F, 0.29488298F, 0.3013401F,  0.30793858F, 0.31468156F, 0.32157218F, 0.3286137F,  0.3358094F,
+      0.3431627F,  0.35067695F, 0.3583558F,  0.36620274F, 0.37422153F, 0.38241592F, 0.39078975F, 0.39934692F,
+      0.4080915F,  0.41702753F, 0.42615923F, 0.4354909F,  0.44502693F, 0.45477176F, 0.46472996F, 0.4749062F};
   constexpr int kRoundDown = 9;
   const Floats rest = _mm512_reduce_ps(x, 5 << 4 | kRoundDown);
   const Floats index = _mm512_add_round_ps(x, splat(kRounder / 32), kRoundDown);
   const Floats coarse =
       _mm512_scalef_ps(_mm512_permutex2var_ps(load(kRoots), native(index), load(kRoots + kLanes)), x);
-  return fma(coarse, polynomial(rest, 0.242652684F, 0.693123758F, 1.0F), splat(offset));
+  return fma(coarse, fma(rest + 2.8564441F, rest, splat(4.121117F)), splat(offset));
 #else
   return exp2_in_range(x, 1, offset);
 #endif
@@ -184,13 +185,20 @@ TERCEL_INLINE Floats tanh(Floats x) {
   return square < 0.36F ? near_zero : with_sign_of(far, x);
 }
 
-/// Where normal_tail() ends: the tail is below 1e-8 there.
+/// Where normal_tails() ends: the tail is below 1e-8 there.
 constexpr float kNormalRange = 6;
 
 /// The chance that a standard normal variable exceeds x, for 0 <= x <= kNormalRange, within 2.4e-7 / (1 + x).
-TERCEL_INLINE Floats normal_tail(Floats x) {
-  return exp2(polynomial(x, 2.77967526e-06F, -2.22178526e-06F, -0.000598414055F, 0.00767702235F,
-                         -0.0529178005F, -0.459075068F, -1.15111907F, -1.0F));
+/// The chain is too long for a CPU to overlap with the next, so several vectors can go step by step together.
+template <int kCount>
+TERCEL_INLINE void normal_tails(const Floats* x, Floats* tails) {
+  constexpr float kLogarithm[] = {2.77967526e-06F, -2.22178526e-06F, -0.000598414055F, 0.00767702235F,
+                                  -0.0529178005F,  -0.459075068F,    -1.15111907F,     -1.0F};
+  TERCEL_UNROLL for (int step = 0; step < 8; ++step) {
+    TERCEL_UNROLL for (int i = 0; i < kCount; ++i) tails[i] =
+        step == 0 ? splat(kLogarithm[0]) : fma(tails[i], x[i], splat(kLogarithm[step]));
+  }
+  TERCEL_UNROLL for (int i = 0; i < kCount; ++i) tails[i] = exp2(tails[i]);
 }
 
 TERCEL_INLINE Floats erf(Floats x) {
@@ -198,15 +206,29 @@ TERCEL_INLINE Floats erf(Floats x) {
   const Floats near_zero =  // |x| < 0.9
       x * polynomial(square, -0.000609040739F, 0.00501197361F, -0.0267789179F, 0.112821411F, -0.376125233F,
                      1.12837915F);
-  const Floats far =
-      fma(normal_tail(min(splat(kNormalRange), abs(x) * 1.41421356F)), splat(-2.0F), splat(1.0F));
+  const Floats size = min(splat(kNormalRange), abs(x) * 1.41421356F);
+  Floats tail;
+  normal_tails<1>(&size, &tail);
+  const Floats far = fma(tail, splat(-2.0F), splat(1.0F));
   return square < 0.81F ? near_zero : with_sign_of(far, x);
 }
 
+template <int kCount>
+TERCEL_INLINE void gelu_each(Floats* values) {
+  constexpr int kNow = kCount < kRegisters / 8 ? kCount : kRegisters / 8;
+  Floats sizes[kNow], tails[kNow];
+  TERCEL_UNROLL for (int i = 0; i < kNow; ++i) sizes[i] = abs(values[i]);
+  normal_tails<kNow>(sizes, tails);
+  TERCEL_UNROLL for (int i = 0; i < kNow; ++i) {
+    const Floats ramp = max(Floats{}, values[i]);
+    values[i] = sizes[i] < kNormalRange ? fma(-sizes[i], tails[i], ramp) : ramp;
+  }
+  if constexpr (kCount > kNow) gelu_each<kCount - kNow>(values + kNow);
+}
+
 TERCEL_INLINE Floats gelu(Floats x) {
-  const Floats size = abs(x);
-  const Floats ramp = max(Floats{}, x);
-  return size < kNormalRange ? fma(-size, normal_tail(size), ramp) : ramp;
+  gelu_each<1>(&x);
+  return x;
 }
 
 TERCEL_INLINE Floats gelu_tanh(Floats x) {

@@ -14,6 +14,14 @@ TERCEL_INLINE Vector zip(Vector a, Vector b) {
   }(std::make_integer_sequence<int, kSide>{});
 }
 
+/// The even lanes of a and then of b, or their odd ones.
+template <int kParity>
+TERCEL_INLINE Floats unzip(Floats a, Floats b) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, (2 * kLane + kParity)...);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
 template <class Vector, int kSide>
 TERCEL_INLINE void transpose(Vector (&rows)[kSide]) {
   static_assert(sizeof(Vector) == kSide * sizeof rows[0][0]);

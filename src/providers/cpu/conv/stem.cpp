@@ -1,0 +1,270 @@
+// A first layer, on the few channels of a picture: see kernels/stem.h.
+#include "providers/cpu/kernels/stem.h"
+
+#include <cmath>
+
+#include "core/parallel.h"
+#include "providers/cpu/conv/chain.h"
+#include "providers/cpu/product.h"
+
+namespace tercel::cpu {
+namespace {
+
+struct Term {
+  StemShare share;
+  StemTerm lines;
+  /// Its taps are a sum of the kernel's rows, each times a factor.
+  std::vector<std::pair<int64_t, float>> rows;
+};
+
+/// Kernel rows that lie one stride apart meet the same lines in both outputs. Up to `longest` such rows share
+/// terms; with 1, these are the plain sums.
+std::vector<Term> terms_of(int64_t height, int64_t stride, int64_t dilation, int64_t longest) {
+  std::vector<Term> terms;
+  for (int64_t phase = 0; phase < std::min(stride, height); ++phase) {
+    for (int64_t a = phase; a < height; a += longest * stride) {
+      const int64_t b = a + stride, c = b + stride, d = c + stride;
+      const int64_t length = std::min(longest, ceil_div(height - a, stride));
+      if (length == 1) {
+        terms.push_back({kUpperLine, {a * dilation}, {{a, 1}}});
+        terms.push_back({kLowerLine, {a * dilation + stride}, {{a, 1}}});
+      } else if (length == 2) {
+        terms.push_back({kBothLines, {b}, {{a, 1}, {b, 1}}});
+        terms.push_back({kUpperLine, {a, b, -1}, {{a, 1}}});
+        terms.push_back({kLowerLine, {c, b, -1}, {{b, 1}}});
+      } else {
+        terms.push_back({kBothLines, {b, c, 1}, {{a, 0.5F}, {b, 0.5F}, {c, 0.5F}}});
+        terms.push_back({kOpposedLines, {c, b, -1}, {{a, 0.5F}, {b, -0.5F}, {c, 0.5F}}});
+        terms.push_back({kUpperLine, {a, c, -1}, {{a, 1}}});
+        terms.push_back({kLowerLine, {d, b, -1}, {{c, 1}}});
+      }
+    }
+  }
+  std::sort(terms.begin(), terms.end(), [](const Term& x, const Term& y) {
+    return std::pair(x.share, x.rows[0].first) < std::pair(y.share, y.rows[0].first);
+  });
+  return terms;
+}
+
+/// The filters in one form, and the kernel that reads it.
+class PackedForm {
+ public:
+  PackedForm(const ConvLayer& layer, const std::vector<Term>& terms, const StemKernel& kernel, bool in_shorts)
+      : convolve_(in_shorts ? kernel.in_shorts : kernel.in_floats),
+        planes_(layer.weights.dim(1)),
+        taps_(in_shorts ? round_up(kernel.taps, 2) : kernel.taps),
+        depth_(std::ssize(terms) * planes_ * taps_),
+        width_(round_up(layer.weights.dim(0), kLineFloats)),
+        weights_(Tensor::empty(in_shorts ? DType::Int16 : DType::Float32, {width_, depth_})),
+        bias_(layer.affine.bias) {
+    bias_.resize(width_);
+    for (const Term& term : terms) {
+      terms_.push_back(term.lines);
+      for (int share = term.share; share < kStemShares; ++share) ++form_.ends[share];
+    }
+    std::fill_n(form_.balance, planes_, 1.0F);
+    std::vector<float> filters = transformed(layer, terms);
+    if (in_shorts) scale_to_shorts(filters);
+    for (int64_t filter = 0; filter < width_; ++filter) {
+      const int64_t lane = filter % kLineFloats, start = (filter - lane) * depth_;
+      for (int64_t k = 0; k < depth_; ++k) {
+        const float value = filters[filter * depth_ + k];
+        if (in_shorts) {
+          weights_.data<int16_t>()[start + (k / 2 * kLineFloats + lane) * 2 + k % 2] =
+              static_cast<int16_t>(std::lrint(value));
+        } else {
+          weights_.data<float>()[start + k * kLineFloats + lane] = value;
+        }
+      }
+    }
+  }
+
+  /// False if the lines do not suit the form.
+  bool convolve(const StemLines& lines) const {
+    if (!scales_.empty() && lines.pixel_stride != 1) return false;
+    StemForm form = form_;
+    form.terms = terms_.data();
+    form.weights = weights_.raw();
+    form.bias = bias_.data();
+    form.scales = scales_.data();
+    return convolve_(lines, form);
+  }
+
+ private:
+  /// [filter][term][plane][tap]
+  std::vector<float> transformed(const ConvLayer& layer, const std::vector<Term>& terms) const {
+    const Tensor source = layer.weights.dense();
+    const int64_t height = source.dim(2), width = source.dim(3);
+    const float* factors = layer.affine.factors_or_null();
+    std::vector<float> filters(width_ * depth_);
+    float* to = filters.data();
+    for (int64_t filter = 0; filter < source.dim(0); ++filter) {
+      for (const Term& term : terms) {
+        for (int64_t plane = 0; plane < planes_; ++plane, to += taps_) {
+          const float* from = source.data<float>() + (filter * planes_ + plane) * height * width;
+          for (int64_t tap = 0; tap < width; ++tap) {
+            double sum = 0;
+            for (const auto& [row, factor] : term.rows) sum += from[row * width + tap] * factor;
+            to[tap] = static_cast<float>(sum * (factors ? factors[filter] : 1));
+          }
+        }
+      }
+    }
+    return filters;
+  }
+
+  /// Planes with small weights are taken to have large values, and are balanced against the others.
+  void scale_to_shorts(std::vector<float>& filters) {
+    const auto balance_of = [&](int64_t k) -> float& { return form_.balance[k / taps_ % planes_]; };
+    std::fill_n(form_.balance, planes_, kTiny);
+    for (int64_t k = 0; k < std::ssize(filters); ++k)
+      balance_of(k) = std::max(balance_of(k), std::abs(filters[k]));
+    for (int64_t start = 0; start < std::ssize(filters); start += depth_) {
+      float* filter = filters.data() + start;
+      float largest = kTiny, total = kTiny;
+      for (int64_t k = 0; k < depth_; ++k) {
+        filter[k] /= balance_of(k);
+        largest = std::max(largest, std::abs(filter[k]));
+        total += std::abs(filter[k]);
+      }
+      // Rounding adds to the total.
+      const float factor = std::min(INT16_MAX / largest,
+                                    (0x1p31F / (kLargestStemShort + 1) - static_cast<float>(depth_)) / total);
+      for (int64_t k = 0; k < depth_; ++k) filter[k] *= factor;
+      scales_.push_back(1 / factor);
+    }
+  }
+
+  static constexpr float kTiny = 1e-12F;
+
+  bool (*convolve_)(const StemLines&, const StemForm&);
+  int64_t planes_, taps_, depth_, width_;
+  Tensor weights_;
+  std::vector<float> bias_, scales_;
+  std::vector<StemTerm> terms_;
+  StemForm form_ = {};
+};
+
+class StemConv final : public ChainableConv {
+ public:
+  StemConv(const Lowering& lowering, const ConvLayer& layer, const StemKernel& kernel)
+      : ChainableConv(layer, format("Conv {} picture", layer.describe_window())) {
+    const int64_t stride = layer.window.strides[0], dilation = layer.window.dilations[0];
+    const auto terms = [&](int64_t longest) {
+      return terms_of(layer.weights.dim(2), stride, dilation, longest);
+    };
+    if (dilation == 1 && layer.weights.dim(2) > stride &&
+        is_dense(layer.pack(0, Arithmetic::Plain, lowering.memory))) {
+      const std::vector<Term> shared = terms(3);
+      if (lowering.options.fast_precision) {
+        forms_.emplace_back(layer, shared, kernel, true);
+        label += suffix_of(Arithmetic::Short);
+      }
+      forms_.emplace_back(layer, shared, kernel, false);
+    }
+    forms_.emplace_back(layer, terms(1), kernel, false);
+  }
+
+  /// It reads the lines of both outputs, even where one is not wanted.
+  bool can_follow() const override { return false; }
+
+  const Tensor& readable_input(BindContext& context) const override {
+    const Tensor& given = context.input(0);
+    const bool is_interleaved = given.stride(1) == 1 && given.stride(3) == given.dim(1);
+    return given.stride(3) == 1 || is_interleaved ? given : context.dense_input(0);
+  }
+
+  Lines bind_lines(const Tensor& input, const Window& window) const override {
+    const WindowAxis& across = window[1];
+    StemLines lines = {.planes = input.dim(1),
+                       .height = input.dim(2),
+                       .width = input.dim(3),
+                       .plane_stride = input.stride(1),
+                       .line_stride = input.stride(2),
+                       .pixel_stride = input.dim(3) == 1 ? 1 : input.stride(3),
+                       .pad = across.pad_begin,
+                       .filters = geometry.weights[0],
+                       .output_width = across.output};
+    // In 16 bits, a word may hold one tap more than the kernel has.
+    const int64_t reach = across.source(round_up(across.output, kStemStrip) - 1, across.kernel) + 1;
+    lines.lead = round_up(lines.pad * lines.pixel_stride, kLineFloats);
+    lines.row_floats =
+        round_up(lines.lead + std::max(lines.width, reach) * lines.pixel_stride, 2 * kLineFloats);
+    return [this, lines, down = window[0]](const float* image, int64_t begin, int64_t end,
+                                           const Finish& finish, int64_t first_row) {
+      convolve(lines, down, image, {begin, end}, finish, first_row);
+    };
+  }
+
+  Work bind(BindContext& context) const override {
+    // Multiply-adds that are worth another thread.
+    constexpr int64_t kGrain = 100'000;
+    const BoundConv conv(context, geometry, epilogue, label, false);
+    if (conv.is_empty()) return {};
+    const Tensor& input = readable_input(context);
+    return [&input, steps = conv.epilogue, convolve = bind_lines(input, conv.window), height = conv.shape[2],
+            width = conv.shape[3],
+            grain = ceil_div(kGrain, 2 * conv.shape[3] * conv.shape[1] * geometry.depth)] {
+      const int64_t pairs = ceil_div(height, 2);
+      steps.run([&](const Finish& finish) {
+        parallel_for(input.dim(0) * pairs, grain, [&](int64_t begin, int64_t end) {
+          for (int64_t i = begin / pairs; i * pairs < end; ++i) {
+            convolve(input.data<float>() + i * input.stride(0), 2 * std::max<int64_t>(begin - i * pairs, 0),
+                     std::min(2 * (end - i * pairs), height), finish, i * height * width);
+          }
+        });
+      });
+    };
+  }
+
+ private:
+  void convolve(StemLines lines, const WindowAxis& down, const float* image, WindowAxis::Range wanted,
+                const Finish& finish, int64_t first_row) const {
+    const bool finishes_later = finish.before.data || finish.after.data || !finish.activation.is_common();
+    lines.image = image;
+    lines.output_pitch = finish.output.pitch;
+    lines.activation = finishes_later ? Activation{} : finish.activation;
+    // The plain form has the most terms.
+    const int64_t floats =
+        checked_mul(2 * down.kernel * (lines.pixel_stride == 1 ? lines.planes : 1), lines.row_floats);
+    lines.rows = static_cast<float*>(thread_scratch(checked_mul(floats, 2 * sizeof(float)), kSourceScratch));
+    std::fill_n(lines.rows, floats + lines.row_floats, 0.0F);
+    lines.zeros = lines.rows + floats;
+    lines.shorts = reinterpret_cast<int16_t*>(lines.rows + floats + lines.row_floats);
+    // Lines are paired alike however they are shared out, so that they round alike.
+    for (int64_t y = wanted.begin / 2 * 2; y < wanted.end; y += 2) {
+      const int64_t begin = std::max(y, wanted.begin), end = std::min(y + 2, wanted.end);
+      const auto row_of = [&](int64_t line) { return first_row + line * lines.output_width; };
+      lines.top = down.source(y, 0);
+      lines.ahead_begin = std::max({down.source(y + 1, down.kernel), down.source(y + 2, 0), int64_t{0}});
+      lines.ahead_end = std::min(down.source(y + 3, down.kernel), down.input);
+      lines.outputs[0] = begin == y ? finish.output.at(row_of(y)) : nullptr;
+      lines.outputs[1] = end == y + 2 ? finish.output.at(row_of(y + 1)) : nullptr;
+      for (const PackedForm& form : forms_) {
+        if (form.convolve(lines)) break;
+      }
+      if (finishes_later) finish_in_place(finish, row_of(begin), row_of(end) - row_of(begin), lines.filters);
+    }
+  }
+
+  /// The fastest first. The last suits all lines.
+  std::vector<PackedForm> forms_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Kernel> make_stem_conv(const Lowering& lowering, const ConvLayer& layer) {
+  const Shape& shape = layer.weights.shape();
+  if (shape.size() != 4 || layer.groups != 1 || shape[1] > kMostStemPlanes || shape[0] < kLineFloats / 2 ||
+      layer.window.dilations[1] != 1) {
+    return nullptr;
+  }
+  const StemKernels& table = kernels<StemKernels>();
+  for (const StemKernel& kernel : std::span(table.slides, table.count)) {
+    if (kernel.taps == shape[3] && kernel.stride == layer.window.strides[1])
+      return std::make_shared<StemConv>(lowering, layer, kernel);
+  }
+  return nullptr;
+}
+
+}  // namespace tercel::cpu
