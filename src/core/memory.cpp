@@ -5,7 +5,9 @@
 
 #include "core/check.h"
 #include "core/os.h"
+#include "core/parallel.h"
 #include "core/sanitizer.h"
+#include "core/shape.h"
 
 namespace tercel {
 namespace {
@@ -55,6 +57,10 @@ Block::Block(size_t bytes)
   data_ = static_cast<std::byte*>(allocation_) + (0 - reinterpret_cast<uintptr_t>(allocation_)) % kAlignment;
   forbid_access(allocation_, bytes + 2 * kAlignment);
   allow_access(data_, bytes);
+}
+
+void touch_pages(std::span<std::byte> fresh) {
+  parallel_tasks(ceil_div(std::ssize(fresh), kHugePage), [&](int64_t page) { fresh[page * kHugePage] = {}; });
 }
 
 Block::~Block() {

@@ -6,6 +6,7 @@ namespace tercel {
 
 /// Every allocation starts on a cache line and is followed by this many spare bytes.
 inline constexpr size_t kAlignment = 64;
+inline constexpr size_t kHugePage = size_t{2} << 20;
 /// From this size up, faulting in huge pages costs less than the reuse that malloc offers saves.
 inline constexpr size_t kLargeBlock = size_t{4} << 20;
 
@@ -26,5 +27,9 @@ class Block final : public Buffer {
   void* allocation_;
   std::byte* data_;
 };
+
+/// Has each thread fault in different huge pages of fresh memory. Threads that fill one page together would
+/// all wait for it, which in a virtual machine can take milliseconds.
+void touch_pages(std::span<std::byte> fresh);
 
 }  // namespace tercel

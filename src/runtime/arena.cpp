@@ -91,6 +91,7 @@ void Arena::plan(std::span<Lease* const> leases) {
   if (block_ && !shrinks && bytes <= block_->size()) return;
   block_.reset();
   block_ = std::make_unique<Block>(bytes < kWorthHugePages ? bytes : std::max(bytes, kLargeBlock));
+  touch_pages({block_->data(), bytes});
   forbid_access(block_->data(), block_->size());
 }
 

@@ -9,7 +9,6 @@ class Provider {
  public:
   virtual ~Provider() = default;
 
-  virtual std::string_view name() const = 0;
   /// Attaches kernels to the nodes that it takes, among those that have none yet, and may fuse them. It is
   /// called for each subgraph too. Nodes that are left without a kernel run on the reference path.
   virtual void lower(Graph& graph) const = 0;

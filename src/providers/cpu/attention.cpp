@@ -21,7 +21,8 @@ constexpr double kLeastWork = 300'000;
 
 class TiledAttention {
  public:
-  TiledAttention(BindContext& context, const AttentionOptions& options, const Tensor& output)
+  TiledAttention(BindContext& context, const AttentionOptions& options, const Tensor& output,
+                 bool fast_precision)
       : options_(options),
         query_(row_input(context, kAttentionQuery)),
         key_(context.input(kAttentionKey)),
@@ -37,6 +38,22 @@ class TiledAttention {
         blocks_(std::max<int64_t>((queries_ + kBlockQueries / 2) / kBlockQueries, 1)) {
     const auto scale = static_cast<float>(options.scale_for(query_.dim(-1)));
     scales_.assign(key_.dim(-2), options.softcap > 0 ? scale / options.softcap : scale);
+    const int64_t longest =
+        round_up(std::max({key_.dim(-2), key_.dim(-1), value_.dim(-1)}), kLineFloats) + kLineFloats;
+    ones_.assign(longest, 1.0F);
+    zeros_.assign(longest, 0.0F);
+    // Keys and values are scaled at each run, which takes many queries to repay. Values are scaled across the
+    // keys, so every query must see them all.
+    constexpr int64_t kFewestQueries = 96;
+    const bool may_round =
+        fast_precision && queries_ >= kFewestQueries && options.left_window < 0 && options.right_window < 0;
+    const auto arithmetic_for = [&](int64_t depth, int64_t columns) {
+      return may_round && best_arithmetic(depth, columns, true, false) == Arithmetic::Short
+                 ? Arithmetic::Short
+                 : Arithmetic::Plain;
+    };
+    key_arithmetic_ = arithmetic_for(key_.dim(-1), key_.dim(-2));
+    value_arithmetic_ = arithmetic_for(key_.dim(-2), value_.dim(-1));
   }
 
   double multiply_adds() const {
@@ -64,10 +81,47 @@ class TiledAttention {
   void fetch(const Tensor& operand, int64_t matrix, int64_t begin, int64_t end) const {
     if (operand.stride(-1) != 1 || operand.stride(-2) <= operand.dim(-1)) return;
     const float* start = matrix_of(operand, matrix);
-    for (int64_t row = operand.dim(-2) * begin / queries_; row < operand.dim(-2) * end / queries_; ++row) {
-      for (int64_t i = 0; i < operand.dim(-1); i += kAlignment / sizeof(float))
-        __builtin_prefetch(start + row * operand.stride(-2) + i, 0, 2);
+    const int64_t pitch = operand.stride(-2), length = operand.dim(-1),
+                  last = operand.dim(-2) * end / queries_;
+    for (int64_t row = operand.dim(-2) * begin / queries_; row < last; ++row) {
+      for (int64_t i = 0; i < length; i += kLineFloats) __builtin_prefetch(start + row * pitch + i, 0, 2);
     }
+  }
+
+  /// For the panels, then each column's scale and the sum that it starts from.
+  static int64_t room_for(const PackedMatrix& matrix) {
+    return matrix.bytes() + 2 * matrix.vectors * matrix.lanes * int64_t{sizeof(float)};
+  }
+
+  static float* extras_of(const PackedMatrix& matrix) {
+    return reinterpret_cast<float*>(matrix.data + matrix.bytes());
+  }
+
+  void place(PackedMatrix& matrix, std::byte* memory) const {
+    matrix.data = memory;
+    matrix.balance = ones_.data();
+    matrix.bias = zeros_.data();
+    matrix.column_scales = is_scaled(matrix.arithmetic) ? extras_of(matrix) : ones_.data();
+    if (is_scaled(matrix.arithmetic)) matrix.initial = extras_of(matrix) + matrix.vectors * matrix.lanes;
+  }
+
+  static void pack_operand(const PackedMatrix& matrix, const MatrixView& source, const float* factors) {
+    for (int64_t p = 0; p < matrix.panel_count; ++p) {
+      Panel panel = matrix.panel(p);
+      if (is_scaled(matrix.arithmetic))
+        panel.data = static_cast<std::byte*>(
+            thread_scratch(matrix.depth * panel.vectors * matrix.lanes * sizeof(float), kSumScratch));
+      matrix.pack_panel(panel, source, factors);
+      if (is_scaled(matrix.arithmetic))
+        matrix.scale_panel(p, panel.data, extras_of(matrix),
+                           extras_of(matrix) + matrix.vectors * matrix.lanes);
+    }
+  }
+
+  static Rows prepared(const Rows& rows, const PackedMatrix& matrix, float* scales) {
+    const int64_t pitch = prepared_pitch(matrix);
+    auto* memory = static_cast<std::byte*>(thread_scratch(kAlignment + rows.count * pitch, kRowScratch));
+    return prepare_rows(rows, matrix, memory + kAlignment, pitch, scales);
   }
 
   void attend(int64_t matrix, int64_t begin, int64_t end, const TaskMemo& memo) const {
@@ -82,17 +136,20 @@ class TiledAttention {
 
     if (reach.end > reach.begin) {
       const int64_t key_count = visible.of(queries_ - 1).end;
-      PackedMatrix keys(key_.dim(-1), key_count);
-      PackedMatrix values(key_count, value_.dim(-1));
-      keys.data = static_cast<std::byte*>(thread_scratch(keys.bytes() + values.bytes(), kSourceScratch));
-      values.data = keys.data + keys.bytes();
+      PackedMatrix keys(key_.dim(-1), key_count, key_arithmetic_);
+      PackedMatrix values(key_count, value_.dim(-1), value_arithmetic_);
+      auto* memory =
+          static_cast<std::byte*>(thread_scratch(room_for(keys) + room_for(values), kSourceScratch));
+      place(keys, memory);
+      place(values, memory + room_for(keys));
       if (!memo.remembers(matrix)) {
-        const MatrixView key_view = {matrix_of(key_, matrix), keys.depth, keys.columns, key_.stride(-1),
-                                     key_.stride(-2)};
-        const MatrixView value_view = {matrix_of(value_, matrix), values.depth, values.columns,
-                                       value_.stride(-2), value_.stride(-1)};
-        for (int64_t p = 0; p < keys.panel_count; ++p) keys.pack_panel(p, key_view, scales_.data());
-        for (int64_t p = 0; p < values.panel_count; ++p) values.pack_panel(p, value_view);
+        pack_operand(keys,
+                     {matrix_of(key_, matrix), keys.depth, keys.columns, key_.stride(-1), key_.stride(-2)},
+                     scales_.data());
+        pack_operand(
+            values,
+            {matrix_of(value_, matrix), values.depth, values.columns, value_.stride(-2), value_.stride(-1)},
+            nullptr);
       }
 
       // Each block fetches its share of the next head, whose rows are too short and far apart for the
@@ -106,15 +163,23 @@ class TiledAttention {
       const std::byte* pointers[kMostQueries];
       point_at_rows(matrix_of(query_, matrix) + begin * query_.stride(-2), query_.stride(-2), count,
                     pointers);
-      find_scores({pointers, count, contiguous(keys.depth)}, keys, reach, bias_rows(matrix, begin), scores);
-      to_probabilities(scores, visible, begin, count, reach);
+      float scales[kMostQueries];
+      find_scores(prepared({pointers, count, contiguous(keys.depth)}, keys, scales), keys, reach,
+                  bias_rows(matrix, begin), scores);
+      float factors[kMostQueries];
+      to_powers(scores, visible, begin, count, reach, factors);
 
       point_at_rows(scores.at(0, reach.begin), pitch, count, pointers);
-      PackedMatrix reached(reach.end - reach.begin, values.columns);
+
+      Rows shares = prepared({pointers, count, contiguous(reach.end - reach.begin)}, values, scales);
+      for (int64_t i = 0; i < count && shares.scales; ++i) factors[i] *= scales[i];
+      shares.scales = factors;
+      PackedMatrix reached = values;
+      if (!is_scaled(values.arithmetic)) reached.words = reach.end - reach.begin;
       for (int64_t p = 0; p < values.panel_count; ++p) {
         Panel panel = values.panel(p);
         panel.data += reach.begin * panel.vectors * values.lanes * sizeof(float);
-        multiply_panel({pointers, count, contiguous(reached.depth)}, reached, panel, {output}, 0, 0);
+        multiply_panel(shares, reached, panel, {output}, 0, 0);
       }
     }
     for (int64_t i = 0; i < count; ++i) {
@@ -151,19 +216,20 @@ class TiledAttention {
       apply(Operation::Add, {bias.data + (bias.varies ? reach.begin : 0), bias.pitch, bias.varies});
   }
 
-  void to_probabilities(Pitched<float> scores, const KeyVisibility& visible, int64_t first, int64_t count,
-                        KeyRange reach) const {
+  /// The softmax, but for its factors.
+  void to_powers(Pitched<float> scores, const KeyVisibility& visible, int64_t first, int64_t count,
+                 KeyRange reach, float* factors) const {
     for (int64_t i = 0; i < count; ++i) {
       const KeyRange own = visible.of(first + i);
       std::fill(scores.at(i, reach.begin), scores.at(i, own.begin), -INFINITY);
       std::fill(scores.at(i, own.end), scores.at(i, reach.end), -INFINITY);
     }
-    float* start = scores.at(0, reach.begin);
-    kernels<RowKernels>().softmax({start, scores.pitch}, {start, scores.pitch}, count,
-                                  reach.end - reach.begin, options_.zero_masked_rows);
+    kernels<RowKernels>().unscaled_softmax({scores.at(0, reach.begin), scores.pitch}, count,
+                                           reach.end - reach.begin, options_.zero_masked_rows, factors);
     for (int64_t i = 0; i < count && options_.zero_nan_rows; ++i) {
-      if (std::isnan(*scores.at(i, reach.begin)))
-        std::fill(scores.at(i, reach.begin), scores.at(i, reach.end), 0.0F);
+      if (!std::isnan(factors[i])) continue;
+      std::fill(scores.at(i, reach.begin), scores.at(i, reach.end), 0.0F);
+      factors[i] = 0;
     }
   }
 
@@ -175,12 +241,16 @@ class TiledAttention {
   int64_t matrices_, queries_, blocks_;
   /// The scale, once for each key: it is applied as the keys are packed.
   std::vector<float> scales_;
+  std::vector<float> ones_, zeros_;
+  Arithmetic key_arithmetic_ = Arithmetic::Plain, value_arithmetic_ = Arithmetic::Plain;
 };
 
 class Attention final : public Kernel {
  public:
-  explicit Attention(const Node& node)
-      : options_(AttentionOptions::of(node.attributes)), reference_(reference_kernel(node)) {}
+  Attention(const Node& node, bool fast_precision)
+      : options_(AttentionOptions::of(node.attributes)),
+        fast_precision_(fast_precision),
+        reference_(reference_kernel(node)) {}
 
   Work bind(BindContext& context) const override {
     const InferContext types = context.infer();
@@ -195,21 +265,23 @@ class Attention final : public Kernel {
       erase_if(order, [&](int64_t axis) { return axis == query.rank() - 1; });
       order.push_back(query.rank() - 1);
     }
-    TiledAttention attention(context, options_, context.output(0, DType::Float32, shape, order));
+    TiledAttention attention(context, options_, context.output(0, DType::Float32, shape, order),
+                             fast_precision_);
     context.describe("Attention", 2 * attention.multiply_adds());
     return attention;
   }
 
  private:
   AttentionOptions options_;
+  bool fast_precision_;
   ReferenceKernel reference_;
 };
 
 }  // namespace
 
-bool lower_attention(const Lowering& /*lowering*/, Node& node) {
+bool lower_attention(const Lowering& lowering, Node& node) {
   if (!node.is("Attention", "tercel") || !is_float32(node.input(0))) return false;
-  attach_kernel(node, std::make_shared<Attention>(node));
+  attach_kernel(node, std::make_shared<Attention>(node, lowering.options.fast_precision));
   return true;
 }
 

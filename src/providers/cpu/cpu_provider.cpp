@@ -14,6 +14,7 @@ namespace {
 /// These go through the graph forwards, and may fuse the nodes that follow.
 // clang-format off
 constexpr LoweringRule kLeadingRules[] = {
+    lower_siblings,
     lower_conv,
     lower_conv_transpose,
     lower_recurrent,
@@ -56,8 +57,6 @@ void apply(const Lowering& lowering, std::span<const LoweringRule> rules, bool b
 class CpuProvider final : public Provider {
  public:
   explicit CpuProvider(const CpuOptions& options) : options_(options) { wide_loops = &kernels<WideLoops>(); }
-
-  std::string_view name() const override { return "CPUExecutionProvider"; }
 
   void lower(Graph& graph) const override {
     WeightMemory memory;

@@ -106,6 +106,13 @@ void PackedMatrix::pack_panel(const Panel& target, const MatrixView& source, con
                                        reinterpret_cast<float*>(target.data));
 }
 
+void PackedMatrix::scale_panel(int64_t index, std::byte* floats, float* scales, float* sums) const {
+  const Panel target = panel(index);
+  kernels<OperandKernels>().scale_panel(reinterpret_cast<float*>(floats), target.vectors,
+                                        tiles->paired ? paired_vectors(target.vectors) : 0, scaling(),
+                                        target.data, scales + target.column, sums + target.column);
+}
+
 double row_cycles(int64_t depth, int64_t columns, Arithmetic arithmetic) {
   const PackedMatrix matrix(depth, columns, arithmetic);
   const auto vectors = static_cast<double>(matrix.vectors);
@@ -178,13 +185,8 @@ PackedMatrix pack_weights(const MatrixView& source, const float* factors, const 
   matrix.bias = padded(bias, matrix.columns, scales + width, width);
   matrix.balance = padded(balance.data(), matrix.depth, scales + 2 * width, matrix.depth + matrix.lanes);
   for_panels(matrix, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) {
-      const Panel panel = matrix.panel(index);
-      kernels<OperandKernels>().scale_panel(reinterpret_cast<float*>(floats.panel(index).data), panel.vectors,
-                                            pairing_pays() ? paired_vectors(panel.vectors) : 0,
-                                            matrix.scaling(), panel.data, scales + panel.column,
-                                            initial + panel.column);
-    }
+    for (int64_t index = begin; index < end; ++index)
+      matrix.scale_panel(index, floats.panel(index).data, scales, initial);
   });
   return matrix;
 }

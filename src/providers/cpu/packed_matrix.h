@@ -69,6 +69,10 @@ struct PackedMatrix {
   void pack_panel(int64_t index, const MatrixView& source, const float* factors = nullptr) const {
     pack_panel(panel(index), source, factors);
   }
+  /// Fills a scaled matrix's panel from the same in plain floats, which are spoilt, and may lie in its own
+  /// place.
+  /// `scales` and `sums` are the memory of `column_scales` and `initial`.
+  void scale_panel(int64_t index, std::byte* floats, float* scales, float* sums) const;
 };
 
 /// About what one row of a product costs on a core like Zen 5, its scaling included.

@@ -6,7 +6,7 @@
 #include "ops/math/axes.h"
 #include "ops/nn/pooling.h"
 #include "ops/reference.h"
-#include "providers/cpu/conv/conv.h"
+#include "providers/cpu/conv/chain.h"
 #include "providers/cpu/isa.h"
 #include "providers/cpu/kernels/rows.h"
 #include "providers/cpu/planes.h"
@@ -25,67 +25,75 @@ constexpr int64_t kChannelBlock = 64;
 
 struct Pooling {
   const Tensor& input;
-  const Tensor& output;
   WindowAxis down, across;
   /// For each output pixel, or empty to take the largest.
   std::vector<float> factors;
-  int64_t output_pitch;
 
-  void operator()() const {
+  template <class T>
+  void run(Pitched<T> output) const {
     const int64_t channels = input.dim(1);
     const int64_t lines = input.dim(0) * down.output;
     const int64_t blocks = lines >= 2 * thread_count() ? 1 : ceil_div(channels, kChannelBlock);
     const int64_t width = blocks == 1 ? channels : kChannelBlock;
     parallel_for(lines * blocks, ceil_div(kGrain, (down.kernel + 1) * across.input * width),
                  [&](int64_t begin, int64_t end) {
-                   auto* line = static_cast<float*>(thread_scratch(across.input * width * sizeof(float)));
                    for (int64_t task = begin; task < end; ++task) {
-                     const int64_t first = task % blocks * width;
-                     const int64_t count = std::min(width, channels - first);
-                     if (input.dtype() == DType::Float32) {
-                       pool_line(task / blocks, first, count, line);
-                     } else {
-                       pool_line(task / blocks, first, count, reinterpret_cast<uint8_t*>(line));
-                     }
+                     const int64_t line = task / blocks, first = task % blocks * width;
+                     pool_line(input.data<T>() + line / down.output * input.stride(0) + first,
+                               line % down.output, std::min(width, channels - first),
+                               {output.at(line * across.output, first), output.pitch});
                    }
                  });
   }
 
-  void combine(Pitched<const uint8_t> rows, Extent extent, float /*factor*/, uint8_t* to) const {
-    kernels<ByteMapKernels>().largest(rows, extent, to);
-  }
-
-  void combine(Pitched<const float> given, Extent extent, float factor, float* to) const {
-    const RowSet rows = {given.data, given.pitch, extent.rows};
-    const RowKernels& row_kernels = kernels<RowKernels>();
-    factors.empty() ? row_kernels.largest(rows, extent.columns, to)
-                    : row_kernels.sum(rows, extent.columns, factor, to);
+  /// Makes `pixels` results, each of `rows`, which move on by `step` from one to the next.
+  template <class T>
+  void combine(Pitched<const T> rows, Extent extent, int64_t pixels, int64_t step, float factor,
+               Pitched<T> to) const {
+    if (step == extent.columns && to.pitch == extent.columns) extent.columns *= std::exchange(pixels, 1);
+    if constexpr (std::is_same_v<T, float>) {
+      const RowSet sets = {rows.data, rows.pitch, extent.rows, pixels, step, to.pitch};
+      factors.empty() ? kernels<RowKernels>().largest(sets, extent.columns, to.data)
+                      : kernels<RowKernels>().sum(sets, extent.columns, factor, to.data);
+    } else {
+      for (int64_t x = 0; x < pixels; ++x)
+        kernels<ByteMapKernels>().largest({rows.data + x * step, rows.pitch}, extent, to.at(x));
+    }
   }
 
   template <class T>
-  void pool_line(int64_t index, int64_t first_channel, int64_t channels, T* line) const {
-    const int64_t y = index % down.output;
+  void pool_line(const T* image, int64_t y, int64_t channels, Pitched<T> output) const {
+    T* line = static_cast<T*>(thread_scratch(across.input * channels * sizeof(T)));
     const WindowAxis::Range taps = down.taps_inside(y);
     const int64_t line_stride = input.rank() == 4 ? input.stride(2) : 0;
-    const int64_t pitch = input.stride(-1);
-    const T* top = input.data<T>() + index / down.output * input.stride(0) +
-                   down.source(y, taps.begin) * line_stride + first_channel;
-    const bool is_flat = pitch == channels;
-    for (int64_t x = 0; x < (is_flat ? 1 : across.input); ++x) {
-      combine(Pitched<const T>{top + x * pitch, down.dilation * line_stride},
-              {taps.size(), is_flat ? across.input * channels : channels}, 1, line + x * channels);
-    }
-    T* to = output.data<T>() + index * across.output * output_pitch + first_channel;
-    for (int64_t x = 0, count = 1; x < across.output; x += count, to += count * output_pitch) {
+    combine<T>({image + down.source(y, taps.begin) * line_stride, down.dilation * line_stride},
+               {taps.size(), channels}, across.input, input.stride(-1), 1, {line, channels});
+    for (int64_t x = 0, count = 1; x < across.output; x += count) {
       const int64_t start = across.source(x, 0);
       const int64_t room = across.input - start - across.extent();
       const bool is_whole = start >= 0 && room >= 0;
       const WindowAxis::Range along = is_whole ? WindowAxis::Range{0, across.kernel} : across.taps_inside(x);
-      // At stride 1, all the whole windows are one long row.
-      count = is_whole && across.stride == 1 && output_pitch == channels ? room + 1 : 1;
-      combine(Pitched<const T>{line + across.source(x, along.begin) * channels, across.dilation * channels},
-              {along.size(), count * channels}, factors.empty() ? 1 : factors[y * across.output + x], to);
+      count = is_whole ? std::min(room / across.stride + 1, across.output - x) : 1;
+      combine<T>({line + across.source(x, along.begin) * channels, across.dilation * channels},
+                 {along.size(), channels}, count, across.stride * channels,
+                 factors.empty() ? 1 : factors[y * across.output + x], {output.at(x), output.pitch});
     }
+  }
+};
+
+/// A MaxPool that takes the lines of the convolution before it while they are in the cache.
+class ChainedPool final : public ChainStage {
+ public:
+  explicit ChainedPool(const ConvGeometry& window) : ChainStage(window, {}, "MaxPool") {}
+
+  Lines bind_lines(const Tensor& input, const Window& window) const override {
+    return [pooling = Pooling{input, window[0], window[1]}](const float* image, int64_t begin, int64_t end,
+                                                            const Finish& finish, int64_t first_row) {
+      for (int64_t y = begin; y < end; ++y) {
+        pooling.pool_line(image, y, pooling.input.dim(1),
+                          {finish.output.at(first_row + y * pooling.across.output), finish.output.pitch});
+      }
+    };
   }
 };
 
@@ -141,18 +149,18 @@ class Pool final : public Kernel {
     const DType dtype = given.dtype();
     const Tensor& output =
         is_global ? context.output(0, dtype, shape) : context.pitched_output(0, dtype, shape, order);
-    Pooling pooling = {channels_last_input(context),
-                       output,
-                       window.size() == 2 ? window[0] : WindowAxis{},
-                       window.back(),
-                       {},
-                       is_global ? given.dim(1) : *row_pitch(output, order)};
+    Pooling pooling = {channels_last_input(context), window.size() == 2 ? window[0] : WindowAxis{},
+                       window.back()};
     if (averages_) {
       for (const double divisor : average_divisors(window, attributes)) {
         pooling.factors.push_back(static_cast<float>(1 / divisor));
       }
     }
-    return pooling;
+    return [&output, pooling = std::move(pooling),
+            pitch = is_global ? given.dim(1) : *row_pitch(output, order)] {
+      output.dtype() == DType::Float32 ? pooling.run<float>({output.data<float>(), pitch})
+                                       : pooling.run<uint8_t>({output.data<uint8_t>(), pitch});
+    };
   }
 
  private:
@@ -196,6 +204,18 @@ bool is_spatial_mean(const Node& node) {
 }
 
 }  // namespace
+
+std::shared_ptr<const ChainStage> make_pool_stage(const Node& node) {
+  const Type& input = node.input(0)->type;
+  if (!node.is("MaxPool") || node.output(1) || input.rank() != 4 || !(*input.shape)[1].is_known())
+    return nullptr;
+  const Shape kernel = window_list(node.attributes, "kernel_shape", 2, 1);
+  ConvGeometry geometry(node.attributes, {(*input.shape)[1].value(), 1, kernel[0], kernel[1]});
+  geometry.channels = geometry.weights[0];
+  geometry.depth = 0;
+  // At stride 1, neighbouring threads would share too many lines.
+  return geometry.window.strides[0] > 1 ? std::make_shared<ChainedPool>(geometry) : nullptr;
+}
 
 bool lower_pool(const Lowering& /*lowering*/, Node& node) {
   const bool takes_bytes = node.is("MaxPool") && node.input(0)->type.dtype == DType::UInt8;

@@ -18,6 +18,8 @@ constexpr int64_t kFewestColumns = 4;
 /// A dense tensor as [repeats, outer, length, inner], of which the first and the third are reduced.
 struct Blocks {
   int64_t repeats, outer, length, inner;
+  /// From one outer index to the next, which only rows that are reduced whole may space wider.
+  int64_t pitch = length * inner;
 
   /// Nullopt if the reduced axes lie in more runs than that.
   static std::optional<Blocks> of(const Shape& shape, const Shape& order, const std::vector<bool>& reduced) {
@@ -40,8 +42,8 @@ struct Blocks {
     parallel_for(outer * across, ceil_div(kGrain, repeats * length * unit), [&](int64_t begin, int64_t end) {
       for (int64_t r = result_at(begin), last = result_at(end); r < last;) {
         const int64_t count = std::min({kMostResults, last - r, inner == 1 ? last : inner - r % inner});
-        body({x + r / inner * length * inner + r % inner, count, inner == 1 ? length : 1, length, inner,
-              repeats, outer * length * inner},
+        body({x + r / inner * pitch + r % inner, count, inner == 1 ? pitch : 1, length, inner, repeats,
+              outer * length * inner},
              r);
         r += count;
       }
@@ -92,15 +94,19 @@ class AlongAxes final : public Kernel {
       if (keeps || !reduced[axis])
         output_order.push_back(keeps ? axis : std::count(reduced.begin(), reduced.begin() + axis, false));
     }
-    return
-        [=, this, blocks = *Blocks::of(given.shape(), order, reduced), &input = context.dense_input(0, order),
-         &output = context.output(0, types.outputs[0].dtype, output_shape(types), output_order),
-         last = attributes.flag("select_last_index")] {
-          blocks.for_terms(input.data<float>(), [&](const Terms& terms, int64_t first) {
-            locates ? table_.locate(reducer_, last, terms, output.data<int64_t>() + first)
-                    : table_.reduce(reducer_, terms, output.data<float>() + first);
-          });
-        };
+    Blocks blocks = *Blocks::of(given.shape(), order, reduced);
+    const bool is_rows = blocks.length > 1 && blocks.repeats * blocks.inner == 1 &&
+                         given.shape()[order.back()] == blocks.length && reduced[order.back()];
+    const auto pitch = is_rows ? row_pitch(given, order) : std::nullopt;
+    if (pitch > blocks.length) blocks.pitch = *pitch;
+    return [=, this, &input = pitch > blocks.length ? given : context.dense_input(0, order),
+            &output = context.output(0, types.outputs[0].dtype, output_shape(types), output_order),
+            last = attributes.flag("select_last_index")] {
+      blocks.for_terms(input.data<float>(), [&](const Terms& terms, int64_t first) {
+        locates ? table_.locate(reducer_, last, terms, output.data<int64_t>() + first)
+                : table_.reduce(reducer_, terms, output.data<float>() + first);
+      });
+    };
   }
 
   Work bind_running_sum(BindContext& context, const InferContext& types) const {

@@ -5,6 +5,8 @@
 
 namespace tercel::cpu {
 
+/// Joins a product or pointwise Conv with others that read its input.
+bool lower_siblings(const Lowering& lowering, Node& node);
 bool lower_conv(const Lowering& lowering, Node& node);
 bool lower_conv_transpose(const Lowering& lowering, Node& node);
 bool lower_recurrent(const Lowering& lowering, Node& node);

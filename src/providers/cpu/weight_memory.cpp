@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/parallel.h"
 #include "core/shape.h"
 
 namespace tercel::cpu {
@@ -16,7 +17,15 @@ Tensor WeightMemory::allocate(DType dtype, Shape shape) {
   if (total_ < kSmallModel) return Tensor::empty(dtype, std::move(shape));
   if (!block_ || used_ + bytes > block_->size()) {
     block_ = std::make_shared<Block>(std::max(bytes, std::clamp(4 * total_, kLargeBlock, kBlockBytes)));
-    used_ = 0;
+    used_ = touched_ = 0;
+  }
+  if (used_ + bytes > touched_) {
+    // Pages are fetched a little ahead of need, so that there are several to share among the threads.
+    constexpr size_t kMostAhead = size_t{6} << 20;
+    const size_t end = std::min<size_t>(round_up(used_ + bytes + std::min(total_ / 2, kMostAhead), kHugePage),
+                                        block_->size());
+    touch_pages({block_->data() + touched_, end - touched_});
+    touched_ = end;
   }
   return {dtype, std::move(shape), block_->data() + std::exchange(used_, used_ + bytes), block_};
 }

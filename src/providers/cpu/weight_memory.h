@@ -17,6 +17,7 @@ class WeightMemory {
   std::unique_ptr<Block> spare_;
   std::shared_ptr<Block> block_;
   size_t used_ = 0;
+  size_t touched_ = 0;
   size_t total_ = 0;
 };
 

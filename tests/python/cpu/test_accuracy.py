@@ -218,3 +218,17 @@ def test_fast_first_layer_on_planes_of_mixed_scale():
     actual = run(*node_model("Conv", [x, w], constants=[1], **window), precision="fast")[0]
     expected = in_float64(x, w, window)
     assert np.linalg.norm(actual - expected) < 3 * FIRST_LAYER_BOUND["fast"] * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_fast_attention(seed):
+    rng = np.random.default_rng(seed)
+    queries, keys, size = pick(rng, 96, 131, 200), pick(rng, 3, 77, 128, 301, 2300), pick(rng, 31, 64, 80)
+    q, k, v = (floats(rng, 2, 2, length, size) for length in (queries, keys, keys))
+    mask = rng.random(pick(rng, (queries, keys), (2, 1, 1, keys))) < 0.8
+    mask[0] = False
+    layer = node_model("Attention", [q, k, v, mask][: 3 + seed % 2], is_causal=seed % 5 == 0)
+    actual, expected = run(*layer, precision="fast")[0], run(*layer, optimize=False)[0]
+    assert np.linalg.norm(actual - expected) < (3e-3 if IN_FLOAT16 else 6e-4) * np.linalg.norm(expected)
+    assert not actual[expected == 0].any()
+    np.testing.assert_array_equal(run(*layer, precision="fast", intra_op_num_threads=3)[0], actual)

@@ -62,24 +62,23 @@ def test_depthwise_convolution(seed):
     net.check(net.finish(y, shape), kernel="depthwise")
 
 
+WINOGRAD_LAYERS = {
+    1: [(16, 24, 28, 50), (48, 8, 40, 50), (35, 70, 24, 40), (160, 176, 12, 14)],
+    2: [(48, 64, 62, 64), (67, 80, 63, 64), (160, 176, 47, 48)],
+}
+"""By stride: channels, filters, and the range of the sides."""
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_winograd_convolution(seed):
+@pytest.mark.parametrize("stride", WINOGRAD_LAYERS)
+def test_winograd_convolution(stride, seed):
     net = Net(seed)
-    channels, filters, low, high = pick(net.rng, (16, 24, 28, 50), (35, 70, 24, 40), (160, 176, 12, 14))
+    channels, filters, low, high = pick(net.rng, *WINOGRAD_LAYERS[stride])
     shape = [pick(net.rng, 1, 2), channels, *sizes(net.rng, 2, low, high)]
     x = net.image(floats(net.rng, *shape))
-    y, shape = conv(net, x, shape, filters, [3, 3], pads=sizes(net.rng, 4, 1, 2))
+    pads = sizes(net.rng, 4, 2 - stride, 3 - stride)
+    y, shape = conv(net, x, shape, filters, [3, 3], strides=[stride] * 2, pads=pads)
     net.check(net.finish(y, shape), kernel="winograd", atol=5e-5)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_winograd_at_stride_two(seed):
-    net = Net(seed)
-    channels, filters, low, high = pick(net.rng, (48, 64, 62, 64), (67, 80, 63, 64), (160, 176, 47, 48))
-    shape = [pick(net.rng, 1, 2), channels, *sizes(net.rng, 2, low, high)]
-    x = net.image(floats(net.rng, *shape))
-    y, shape = conv(net, x, shape, filters, [3, 3], strides=[2, 2], pads=sizes(net.rng, 4, 0, 1))
-    net.check(net.finish(y, shape), kernel="3x3/2 winograd", atol=5e-5)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -122,6 +121,17 @@ def test_narrow_layers(seed):
         x.flat[rng.integers(x.size, size=2)] = np.inf, np.nan
     y, shape = conv(net, net.image(x), shape, [5, 8, 11, 16, 17, 24, 33, 40][seed % 8], kernel, **window)
     net.check(net.finish(y, shape), kernel="folded" if HAS_WIDE_VECTORS else None)
+
+
+@pytest.mark.parametrize("size", [(0, 5), (5, 0), (0, 0), (1, 1)])
+@pytest.mark.parametrize(
+    ("channels", "filters", "group"), [(3, 16, 1), (24, 24, 1), (24, 70, 1), (24, 24, 24)]
+)
+def test_an_image_that_is_all_padding(size, channels, filters, group):
+    net = Net(0)
+    shape = [2, channels, *size]
+    x = net.input(floats(net.rng, *shape), symbolic=True)
+    net.check(conv(net, x, shape, filters, [3, 3], group, pads=[2] * 4)[0])
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -248,7 +258,7 @@ def test_pools(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_softmax_and_layer_norms(seed):
     net = Net(seed)
-    shape = [*sizes(net.rng, 2, 1, 9), pick(net.rng, 1, 13, 64, 5000)]
+    shape = [*sizes(net.rng, 2, 1, 9), pick(net.rng, 1, 13, 64, 700, 5000)]
     x = net.image(floats(net.rng, *shape) * 3 + pick(net.rng, 0, 1000))
     axis = pick(net.rng, -1, -1, 1)
     gain, bias = floats(net.rng, *shape[axis:]), floats(net.rng, *shape[axis:])

@@ -14,7 +14,7 @@ constexpr int64_t kMostWeights = 80'000;
 
 constexpr int64_t kMostSharedChannels = 1000;
 
-using Stage = std::shared_ptr<const ChainableConv>;
+using Stage = std::shared_ptr<const ChainStage>;
 
 /// A chain on actual shapes. It stays where it is made, as its parts point at its layouts.
 class Bands {
@@ -74,7 +74,7 @@ class Bands {
 
  private:
   struct Part {
-    ChainableConv::Lines convolve;
+    ChainStage::Lines convolve;
     WindowAxis down;
     Activation activation;
     /// Of the buffer for its output.
@@ -147,7 +147,9 @@ class Chain final : public Kernel {
  public:
   Chain(std::vector<Stage> stages, const Epilogue& epilogue)
       : stages_(std::move(stages)), epilogue_(epilogue) {
-    for (const Stage& stage : stages_) label_ += label_.empty() ? stage->label : "," + stage->label.substr(4);
+    for (const Stage& stage : stages_)
+      label_ += label_.empty() ? stage->label
+                               : ", " + stage->label.substr(stage->label.starts_with("Conv ") ? 5 : 0);
   }
 
   Work bind(BindContext& context) const override {
@@ -176,9 +178,12 @@ struct Link {
   /// Input lines that neighbouring output lines have in common.
   int64_t shared_lines;
 
-  static std::optional<Link> of(Node* node) {
-    auto conv =
-        node && node->is("Conv") ? std::dynamic_pointer_cast<const ChainableConv>(kernel_of(*node)) : nullptr;
+  static std::optional<Link> of(Node* node, bool follows) {
+    if (!node || !node->output()) return std::nullopt;
+    const Stage conv = node->is("Conv") ? std::dynamic_pointer_cast<const ChainStage>(kernel_of(*node))
+                       : follows        ? make_pool_stage(*node)
+                                        : nullptr;
+    if (conv && follows && !conv->can_follow()) return std::nullopt;
     if (!conv || !conv->can_chain() || conv->geometry.weights.size() != 4) return std::nullopt;
     const Shape& weights = conv->geometry.weights;
     const WindowAttributes& window = conv->geometry.window;
@@ -198,21 +203,19 @@ struct Link {
 
 bool lower_conv_chain(const Lowering& lowering, Node& node) {
   std::vector<Link> links;
-  for (auto link = Link::of(&node); link && links.size() < kMostStages;) {
+  for (auto link = Link::of(&node, false); link && links.size() < kMostStages;) {
     // Neighbouring threads both work out the lines that a window shares, so only the second stage may add
     // one. A pointwise stage joins only the depthwise one that it narrows: the next widening starts the next
     // chain.
     if (!links.empty() && (link->node->input(0) != links.back().node->output() ||
                            (link->is_pointwise ? !links.back().is_depthwise : links.size() > 1)))
       break;
-    if (!links.empty() && (!link->stage->can_follow() ||
-                           link->stage->geometry.channels != links.back().stage->geometry.weights[0]))
-      break;
+    if (!links.empty() && link->stage->geometry.channels != links.back().stage->geometry.weights[0]) break;
     // Wide layers have small maps, of which those lines are too large a share.
     if (!links.empty() && link->stage->geometry.weights[0] * link->shared_lines > kMostSharedChannels) break;
     links.push_back(*link);
     if (link->has_operands()) break;
-    link = Link::of(link->node->output()->only_user());
+    link = Link::of(link->node->output()->only_user(), true);
   }
   if (links.size() < 2) return false;
 

@@ -1,15 +1,16 @@
-// Convolutions that run together, a band of lines at a time, so that what passes between them stays in the
-// cache.
+// Convolutions and pools that run together, a band of lines at a time, so that what passes between them stays
+// in the cache.
 #pragma once
 
 #include "providers/cpu/conv/conv.h"
 
 namespace tercel::cpu {
 
-class ChainableConv : public Kernel {
+class ChainStage {
  public:
-  ChainableConv(const ConvLayer& layer, std::string label)
-      : geometry(layer.geometry()), epilogue(layer.epilogue), label(std::move(label)) {}
+  ChainStage(ConvGeometry geometry, const Epilogue& epilogue, std::string label)
+      : geometry(std::move(geometry)), epilogue(epilogue), label(std::move(label)) {}
+  virtual ~ChainStage() = default;
 
   /// Computes the output lines [begin, end) of one image, on this thread. `image` points at input line 0,
   /// though only the lines in reach need be there. Output line y starts at row `first_row + y * width`.
@@ -27,5 +28,14 @@ class ChainableConv : public Kernel {
   Epilogue epilogue;
   std::string label;
 };
+
+class ChainableConv : public Kernel, public ChainStage {
+ public:
+  ChainableConv(const ConvLayer& layer, std::string label)
+      : ChainStage(layer.geometry(), layer.epilogue, std::move(label)) {}
+};
+
+/// Null unless the node is a pool that can follow a convolution.
+std::shared_ptr<const ChainStage> make_pool_stage(const Node& node);
 
 }  // namespace tercel::cpu

@@ -35,7 +35,8 @@ ConvRows::ConvRows(const Tensor& input, const Window& window, int64_t channels, 
     extents_.push_back(span_of(axis, axis.output));
     in_place_.strides.push_back(input.stride(i + 2) * element_);
   }
-  in_place_.channel_stride = channels == 1 ? element_ : input.stride(1) * element_;
+  // An empty input may have any strides, and gives only padding.
+  in_place_.channel_stride = channels == 1 || input.size() == 0 ? element_ : input.stride(1) * element_;
   is_planar_ = in_place_.channel_stride != element_;
   find_offsets(in_place_);
 

@@ -58,13 +58,13 @@ constexpr TileSet folded_tiles() {
   return tiles;
 }
 
-/// Finishes a vector of columns in up to kRows rows.
+/// Finishes a vector of columns in up to kRows rows. The last row stands in for those that are missing.
 template <int kRows, class Count>
 TERCEL_INLINE void finish_rows(const TileSums& tile, const Finish& finish, int64_t first, int64_t offset,
                                Count count, int64_t row, int64_t column) {
   Floats values[kRows];
   const auto each = [&](const auto& body) __attribute__((always_inline)) {
-    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) body(values[r], first + r);
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) body(values[r], min(first + r, tile.rows - 1));
   };
   each([&](Floats& value, int64_t r) {
     value = static_cast<const Floats*>(tile.sums)[r * tile.vectors + offset / kLanes];
@@ -88,14 +88,13 @@ TERCEL_INLINE void finish_rows(const TileSums& tile, const Finish& finish, int64
 }
 
 void finish_tile(const TileSums& given, const Finish& steps, int64_t row, int64_t column) {
-  constexpr int kRows = kRegisters / 5;
+  constexpr int kRows = 4;
   const TileSums tile = given;
   const Finish finish = steps;
   for_vectors(tile.columns, [&](int64_t offset, auto count) {
-    int64_t r = 0;
-    for (; r + kRows <= tile.rows; r += kRows)
+    if (tile.rows == 1) return finish_rows<1>(tile, finish, 0, offset, count, row, column + offset);
+    for (int64_t r = 0; r < tile.rows; r += kRows)
       finish_rows<kRows>(tile, finish, r, offset, count, row, column + offset);
-    for (; r < tile.rows; ++r) finish_rows<1>(tile, finish, r, offset, count, row, column + offset);
   });
 }
 

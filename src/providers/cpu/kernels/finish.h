@@ -33,6 +33,7 @@ struct Activation {
   float alpha = 0;
   float beta = 0;
 
+  bool operator==(const Activation&) const = default;
   [[gnu::always_inline]] bool is_common() const {
     return kind < (kSharesRareActivations ? Kind::Gelu : Kind::Leaky);
   }

@@ -59,14 +59,15 @@ TERCEL_INLINE Floats scale_for(const Scaling& scaling, Floats squares, Floats la
   return nearest_power(sqrt(static_cast<float>(scaling.depth) / squares));
 }
 
-void pack_vector(const MatrixView& source, const float* from, int64_t count, Floats factors, int vectors,
+void pack_vector(const MatrixView source, const float* from, int64_t count, Floats factors, int vectors,
                  Floats* to) {
   const int64_t channels = source.depth / source.taps;
+  Floats* next = to;
   int64_t tap = 0;
-  int64_t channel = 0;
   const auto put = [&](Floats values) {
-    to[(tap * channels + channel) * vectors] = values * factors;
-    if (++tap == source.taps) tap = 0, ++channel;
+    *next = values * factors;
+    next += channels * vectors;
+    if (++tap == source.taps) tap = 0, next = to += vectors;
   };
   if (source.column_stride == 1 || count == 1) {
     for (int64_t k = 0; k < source.depth; ++k) put(load_some(from + k * source.depth_stride, count));
@@ -92,6 +93,17 @@ void pack_vector(const MatrixView& source, const float* from, int64_t count, Flo
 }
 
 void pack_panel(const MatrixView& source, const float* factors, int vectors, float* panel) {
+  if (source.column_stride == 1 && source.taps == 1) {
+    // Row by row, so that each line of the source is read once.
+    const MatrixView from = source;
+    for (int64_t k = 0; k < from.depth; ++k, panel += vectors * kLanes) {
+      for_vectors(from.columns, [&](int64_t n, auto some) {
+        const Floats values = load_some(from.data + k * from.depth_stride + n, some);
+        store(panel + n, factors ? values * load_some(factors + n, some) : values);
+      });
+    }
+    return;
+  }
   for (int v = 0; v < vectors; ++v) {
     const int64_t count = min<int64_t>(kLanes, source.columns - v * kLanes);
     pack_vector(source, source.data + v * kLanes * source.column_stride, count,
@@ -180,24 +192,6 @@ void scale_panel(float* panel, int vectors, int paired, const Scaling& scaling, 
   }
   if (scaling.to_shorts) split_words(static_cast<Shorts*>(packed), vectors, scaling.words);
 }
-
-/// Lane r of the result combines all the lanes of vector r % kCount. The vectors share most of the shuffles.
-template <int kBit = 1, int kCount, class Vector, class Combine>
-TERCEL_INLINE Vector fold_each(const Vector (&vectors)[kCount], Combine combine) {
-  if constexpr (kBit == kLanes) {
-    return vectors[0];
-  } else {
-    const Ints takes_first = (lane_indices() & kBit) == 0;
-    Vector merged[(kCount + 1) / 2];
-    TERCEL_UNROLL for (int i = 0; i < kCount; i += 2) {
-      const Vector a = vectors[i], b = vectors[(i + 1) % kCount];
-      merged[i / 2] = combine(takes_first ? a : b, swap_lanes<kBit>(takes_first ? b : a));
-    }
-    return fold_each<2 * kBit>(merged, combine);
-  }
-}
-
-constexpr auto kAdd = [](auto a, auto b) { return a + b; };
 
 /// Lane r is about row r.
 struct RowScales {

@@ -34,7 +34,8 @@ TERCEL_INLINE void sum_rows(int64_t length, float (&sums)[kRows], const Term& te
     });
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) totals[r] += parts[r];
   }
-  TERCEL_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = sum_of_lanes(totals[r]);
+  const Floats lanes = fold_each(totals, kAdd);
+  std::memcpy(sums, &lanes, sizeof sums);
 }
 
 /// Leaves each row's largest in all lanes.
@@ -47,7 +48,8 @@ TERCEL_INLINE void find_peaks(Pitched<const float> input, int64_t first, int64_t
       peaks[r] = max(or_else(load_some(input.at(first + r, i), count), count, -kInfinity), peaks[r]);
     }
   });
-  TERCEL_UNROLL for (Floats& peak : peaks) peak = splat(max_of_lanes(peak));
+  const Floats lanes = fold_each(peaks, [](Floats a, Floats b) { return max(a, b); });
+  TERCEL_UNROLL for (int r = 0; r < kRows; ++r) peaks[r] = splat(lanes[r]);
 }
 
 /// Of what is not above 0. What would be subnormal becomes zero, since later products would crawl on it.
@@ -64,23 +66,39 @@ TERCEL_INLINE Floats log_of_sum(Floats rest, Floats ones) {
   return log(sum) + (rest - (sum - 1)) / sum;
 }
 
+/// A softmax but for its last step, which is to multiply by `factors`.
+template <int kRows>
+TERCEL_INLINE void find_powers(Pitched<const float> input, Pitched<float> output, int64_t first,
+                               int64_t length, bool zero_if_masked, float (&factors)[kRows]) {
+  Floats peaks[kRows];
+  find_peaks(input, first, length, peaks);
+  TERCEL_UNROLL for (Floats& peak : peaks) peak = zero_if_masked && peak[0] == -kInfinity ? Floats{} : peak;
+  sum_rows(length, factors, [&](int r, int64_t i, auto count) __attribute__((always_inline)) {
+    const Floats power = power_of(load_some(input.at(first + r, i), count) - peaks[r]);
+    store_some(output.at(first + r, i), power, count);
+    return power;
+  });
+  TERCEL_UNROLL for (float& sum : factors) sum = sum == 0 ? 0 : 1 / sum;
+}
+
 void softmax(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
              bool zero_if_masked) {
   for_groups(rows, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
-    Floats peaks[kRows];
-    find_peaks(input, first, length, peaks);
-    TERCEL_UNROLL for (Floats& peak : peaks) peak = zero_if_masked && peak[0] == -kInfinity ? Floats{} : peak;
-    float sums[kRows];
-    sum_rows(length, sums, [&](int r, int64_t i, auto count) __attribute__((always_inline)) {
-      const Floats power = power_of(load_some(input.at(first + r, i), count) - peaks[r]);
-      store_some(output.at(first + r, i), power, count);
-      return power;
-    });
-    TERCEL_UNROLL for (float& sum : sums) sum = sum == 0 ? 0 : 1 / sum;
+    float factors[kRows];
+    find_powers(input, output, first, length, zero_if_masked, factors);
     for_vectors(length, [&](int64_t i, auto count) {
       TERCEL_UNROLL for (int r = 0; r < kRows; ++r)
-          store_some(output.at(first + r, i), load_some(output.at(first + r, i), count) * sums[r], count);
+          store_some(output.at(first + r, i), load_some(output.at(first + r, i), count) * factors[r], count);
     });
+  });
+}
+
+void unscaled_softmax(Pitched<float> values, int64_t rows, int64_t length, bool zero_if_masked,
+                      float* factors) {
+  for_groups(rows, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
+    float found[kRows];
+    find_powers({values.data, values.pitch}, values, first, length, zero_if_masked, found);
+    std::memcpy(factors + first, found, sizeof found);
   });
 }
 
@@ -163,41 +181,72 @@ void row_means(Pitched<const float> input, int64_t rows, int64_t length, float* 
   });
 }
 
-void normalize(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
+/// The most rows that go through a pass before the next one starts. Short rows would otherwise wait on their
+/// own sums, as too few of them overlap.
+constexpr int64_t kMostBatched = 32;
+
+/// Calls body(first, count) for batches that stay in the first-level cache.
+template <class Body>
+TERCEL_INLINE void for_batches(int64_t rows, int64_t length, const Body& body) {
+  constexpr int64_t kCachedFloats = 5000;
+  const int64_t step = min(max<int64_t>(kCachedFloats / (length + 1) / kGroup, 1) * kGroup, kMostBatched);
+  for (int64_t first = 0; first < rows; first += step) body(first, min(step, rows - first));
+}
+
+void normalize(Pitched<const float> all, Pitched<float> results, int64_t rows, int64_t length,
                const RowNorm& settings) {
   const RowNorm norm = settings;
-  const auto size = static_cast<float>(length);
-  for_groups(rows, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
-    // Measured from the first element, a large mean costs no accuracy.
-    float origins[kRows] = {};
-    float means[kRows] = {};
-    const auto centred = [&](int r, int64_t i, auto count) {
-      return load_some(input.at(first + r, i), count) - origins[r] - means[r];
-    };
+  const float share = 1 / static_cast<float>(length);
+  for_batches(rows, length, [&](int64_t start, int64_t count) {
+    const Pitched<const float> input = {all.at(start), all.pitch};
+    const Pitched<float> output = {results.at(start), results.pitch};
+    // A mean is its nearest float and the rest that this leaves over.
+    float means[kMostBatched] = {}, rests[kMostBatched] = {}, scales[kMostBatched], offsets[kMostBatched];
+    const auto sum_centred = [&]<int kRows>(int64_t first, float (&sums)[kRows], const auto& term)
+                                 __attribute__((always_inline)) {
+                                   sum_rows(length, sums, [&](int r, int64_t i, auto some) {
+                                     return term(load_some(input.at(first + r, i), some) - means[first + r]);
+                                   });
+                                 };
     if (norm.centres) {
-      float sums[kRows];
-      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) origins[r] = *input.at(first + r);
-      sum_rows(length, sums, centred);
-      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-        // The mean, as its nearest float and what that leaves over.
-        const float mean = origins[r] + sums[r] / size;
-        means[r] = sums[r] / size - (mean - origins[r]);
-        origins[r] = mean;
+      // Measured from the first element, a large mean costs no accuracy.
+      for (int64_t r = 0; r < count; ++r) means[r] = *input.at(r);
+      for_groups(count, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
+        float sums[kRows];
+        sum_centred(first, sums, [](Floats value) { return value; });
+        std::memcpy(rests + first, sums, sizeof sums);
+      });
+      for (int64_t r = 0; r < count; r += kLanes) {
+        const Floats origins = load(means + r), shifts = load(rests + r) / static_cast<float>(length);
+        store(means + r, origins + shifts);
+        store(rests + r, shifts - (origins + shifts - origins));
       }
     }
-    float scales[kRows];
-    sum_rows(length, scales, [&](int r, int64_t i, auto count) {
-      const Floats value = centred(r, i, count);
-      return value * value;
+    for_groups(count, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
+      float sums[kRows];
+      sum_centred(first, sums, [](Floats value) { return value * value; });
+      std::memcpy(scales + first, sums, sizeof sums);
     });
-    TERCEL_UNROLL for (float& scale : scales) scale = 1 / __builtin_sqrtf(scale / size + norm.epsilon);
-    if (norm.means) std::memcpy(norm.means + first, origins, sizeof origins);
-    if (norm.scales) std::memcpy(norm.scales + first, scales, sizeof scales);
-    for_vectors(length, [&](int64_t i, auto count) {
-      const Floats gain = load_some(norm.gain + i, count);
-      const Floats bias = norm.bias ? load_some(norm.bias + i, count) : Floats{};
-      TERCEL_UNROLL for (int r = 0; r < kRows; ++r)
-          store_some(output.at(first + r, i), fma(centred(r, i, count) * scales[r], gain, bias), count);
+    for_vectors(count, [&](int64_t r, auto some) {
+      const Floats rest = load(rests + r);
+      const Floats scale =
+          1 / sqrt(max(Floats{}, load_some(scales + r, some) * share - rest * rest) + norm.epsilon);
+      store(scales + r, scale);
+      store(offsets + r, -rest * scale);
+      if (norm.means) store_some(norm.means + start + r, load(means + r), some);
+      if (norm.scales) store_some(norm.scales + start + r, scale, some);
+    });
+    for_groups(count, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
+      for_vectors(length, [&](int64_t i, auto some) {
+        const Floats gain = load_some(norm.gain + i, some);
+        const Floats bias = norm.bias ? load_some(norm.bias + i, some) : Floats{};
+        TERCEL_UNROLL for (int k = 0; k < kRows; ++k) {
+          const int64_t r = first + k;
+          const Floats value =
+              fma(load_some(input.at(r, i), some) - means[r], splat(scales[r]), splat(offsets[r]));
+          store_some(output.at(r, i), fma(value, gain, bias), some);
+        }
+      });
     });
   });
 }
@@ -216,9 +265,11 @@ TERCEL_INLINE void combine_rows(RowSet rows, int64_t channels, float start, floa
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v)
         store_some(output + c + v * kLanes, results[v] * factor, count);
   };
-  for_groups(channels / kLanes, [&](auto vectors, int64_t first) { run(vectors, first * kLanes, kLanes); });
-  if (channels % kLanes != 0)
-    run(std::integral_constant<int, 1>{}, channels / kLanes * kLanes, channels % kLanes);
+  for (; rows.sets > 0; --rows.sets, rows.first += rows.set_step, output += rows.output_step) {
+    for_groups(channels / kLanes, [&](auto vectors, int64_t first) { run(vectors, first * kLanes, kLanes); });
+    if (channels % kLanes != 0)
+      run(std::integral_constant<int, 1>{}, channels / kLanes * kLanes, channels % kLanes);
+  }
 }
 
 void largest(RowSet rows, int64_t channels, float* output) {
@@ -234,8 +285,9 @@ void sum(RowSet rows, int64_t channels, float factor, float* output) {
 
 template <>
 const RowKernels& compiled<RowKernels, kIsa>() {
-  static constexpr RowKernels table = {
-      softmax, log_softmax, softmax_of_columns, to_unit, normalize, row_means, largest, sum};
+  static constexpr RowKernels table = {softmax, unscaled_softmax, log_softmax, softmax_of_columns,
+                                       to_unit, normalize,        row_means,   largest,
+                                       sum};
   return table;
 }
 

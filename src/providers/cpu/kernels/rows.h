@@ -21,12 +21,17 @@ struct RowSet {
   const float* first;
   int64_t step;
   int64_t count;
+  /// How many such sets there are, and how far apart they and their results lie.
+  int64_t sets = 1, set_step = 0, output_step = 0;
 };
 
 struct RowKernels {
   /// The output may be the input. A row of nothing but -infinity gives NaN, or zeros if `zero_if_masked`.
   void (*softmax)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length,
                   bool zero_if_masked);
+  /// The same in place, but each row is yet to be multiplied by its entry of `factors`.
+  void (*unscaled_softmax)(Pitched<float> values, int64_t rows, int64_t length, bool zero_if_masked,
+                           float* factors);
   // In these too, the output may be the input.
   void (*log_softmax)(Pitched<const float> input, Pitched<float> output, int64_t rows, int64_t length);
   /// Down each column.

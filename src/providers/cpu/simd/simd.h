@@ -111,6 +111,24 @@ TERCEL_INLINE Ints lane_indices() {
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
+/// Lane r of the result combines all the lanes of vector r % kCount. The vectors share most of the shuffles.
+template <int kBit = 1, int kCount, class Vector, class Combine>
+TERCEL_INLINE Vector fold_each(const Vector (&vectors)[kCount], Combine combine) {
+  if constexpr (kBit == kLanes) {
+    return vectors[0];
+  } else {
+    const Ints takes_first = (lane_indices() & kBit) == 0;
+    Vector merged[(kCount + 1) / 2];
+    TERCEL_UNROLL for (int i = 0; i < kCount; i += 2) {
+      const Vector a = vectors[i], b = vectors[(i + 1) % kCount];
+      merged[i / 2] = combine(takes_first ? a : b, swap_lanes<kBit>(takes_first ? b : a));
+    }
+    return fold_each<2 * kBit>(merged, combine);
+  }
+}
+
+[[maybe_unused]] constexpr auto kAdd = [](auto a, auto b) { return a + b; };
+
 }  // namespace
 }  // namespace tercel::cpu
 
