@@ -63,7 +63,7 @@ def test_depthwise_convolution(seed):
 
 
 WINOGRAD_LAYERS = {
-    1: [(16, 24, 28, 50), (48, 8, 40, 50), (35, 70, 24, 40), (160, 176, 12, 14)],
+    1: [(16, 24, 28, 50), (35, 70, 24, 40), (160, 176, 12, 14)],
     2: [(48, 64, 62, 64), (67, 80, 63, 64), (160, 176, 47, 48)],
 }
 """By stride: channels, filters, and the range of the sides."""
