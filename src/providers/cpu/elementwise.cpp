@@ -214,7 +214,8 @@ class Elementwise final : public Kernel {
       if (context.input(i).size() > context.input(largest).size()) largest = i;
     }
     // The output is laid out like the largest input, so channels-last images stay so.
-    const Shape order = order_of(context.input(largest), shape.size());
+    Shape order = order_of(context.input(largest), shape.size());
+    if (has_tiny_rows(context, shape, order)) std::sort(order.begin(), order.end());
     const Tensor* output = nullptr;
     const DType dtype = program_.back().to;
     for (int i = 0; i < count && !output; ++i) {
@@ -251,6 +252,19 @@ class Elementwise final : public Kernel {
   }
 
  private:
+  /// Whether an operand breaks the work into rows of a few elements, where the last axis would give long
+  /// ones. Transposing first is then the faster.
+  static bool has_tiny_rows(const BindContext& context, const Shape& shape, const Shape& order) {
+    constexpr int64_t kTinyRow = 4, kLongRow = 64;
+    if (shape.empty() || shape.back() < kLongRow || shape[order.back()] > kTinyRow ||
+        element_count(shape) == 0)
+      return false;
+    std::vector<Shape> strides = {strides_in_order(shape, order)};
+    for (int i = 0; i < context.node.input_count(); ++i)
+      strides.push_back(broadcast_strides(context.input(i), shape));
+    return StridedLoop(shape, strides).shape().back() <= kTinyRow;
+  }
+
   static Shape order_of(const Tensor& tensor, size_t rank) {
     Shape order = axis_order(tensor);
     const int64_t lead = static_cast<int64_t>(rank) - tensor.rank();

@@ -3,6 +3,19 @@
 #include <numeric>
 
 namespace tercel::cpu {
+namespace {
+
+bool follows_global_pool(const Node& node) {
+  constexpr int kFarthest = 6;
+  const Node* earlier = &node;
+  for (int steps = 0; steps < kFarthest && earlier && earlier->input(0); ++steps) {
+    if (earlier->is("GlobalAveragePool") || earlier->is("ReduceMean")) return true;
+    earlier = earlier->input(0)->producer;
+  }
+  return false;
+}
+
+}  // namespace
 
 void Lowering::fuse(Node& head, Node& tail) const {
   head.outputs[0]->producer = nullptr;
@@ -48,6 +61,20 @@ int Lowering::add_input(Node& node, Edge* edge, int after) {
 Node* free_user(const Node& node) {
   Node* user = node.output() ? node.output()->only_user() : nullptr;
   return user && !kernel_of(*user) && !user->op->context && user->output() ? user : nullptr;
+}
+
+bool makes_few_rows(const Node& node, int column_axis) {
+  constexpr int64_t kFewRows = 4;
+  const Type& type = node.output()->type;
+  int64_t rows = 1;
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    const Dim& size = (*type.shape)[axis];
+    if (axis == (column_axis + type.rank()) % type.rank() ||
+        (axis == 0 && !size.is_known() && follows_global_pool(node)))
+      continue;
+    if (!size.is_known() || size.value() > kFewRows || (rows *= size.value()) > kFewRows) return false;
+  }
+  return type.rank() >= 0;
 }
 
 Shape channels_last(int rank) {

@@ -31,6 +31,10 @@ using LoweringRule = bool (*)(const Lowering& lowering, Node& node);
 /// The one node that reads the node's first output, if no kernel has taken it.
 Node* free_user(const Node& node);
 
+/// Whether the node's output has only a few rows along `column_axis`. After a global pool, any batch is few
+/// beside the pixels that came before.
+bool makes_few_rows(const Node& node, int column_axis);
+
 /// The axis order of an image that is laid out channels last: 0, 2, ..., 1.
 Shape channels_last(int rank);
 /// An order of axes, for a tensor that broadcasts to them and has only the last `rank`.

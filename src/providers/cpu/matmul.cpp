@@ -287,7 +287,7 @@ bool lower_matmul(const Lowering& lowering, Node& node) {
                            weights->dim(column_axis), weights->stride(1 - column_axis),
                            weights->stride(column_axis)};
   affine.absorb(lowering, node, -1, view.columns);
-  PackedMatrix packed = pack_weights(
+  PackedMatrix packed = (makes_few_rows(node, -1) && weights->is_dense() ? pack_for_few_rows : pack_weights)(
       view, affine.factors_or_null(), affine.bias_or_null(),
       best_arithmetic(view.depth, view.columns, lowering.options.fast_precision), lowering.memory);
   absorb_input(lowering.graph, node, 1);

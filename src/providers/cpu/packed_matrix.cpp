@@ -6,6 +6,7 @@
 
 #include "core/parallel.h"
 #include "core/shape.h"
+#include "core/wide_loops.h"
 #include "providers/cpu/kernels/bytes.h"
 #include "providers/cpu/kernels/halves.h"
 
@@ -21,13 +22,14 @@ int64_t half_vectors(int64_t columns) { return ceil_div(columns, kernels<DotKern
 const TileSet& tiles_for(Arithmetic arithmetic, int64_t columns) {
   if (arithmetic == Arithmetic::Folded) return kernels<DotKernels>().folded[half_vectors(columns)];
   if (arithmetic == Arithmetic::Plain) return kernels<DotKernels>().plain;
+  if (arithmetic == Arithmetic::Narrow) return kernels<DotKernels>().narrow;
   if (arithmetic == Arithmetic::Bytes) return kernels<ByteDotKernels>().to_integers;
   if (arithmetic == Arithmetic::Paired) return kernels<DotKernels>().paired;
   return pairing_pays() ? kernels<ShortDotKernels>().paired : kernels<ShortDotKernels>().plain;
 }
 
 int64_t words_for(Arithmetic arithmetic, int64_t depth) {
-  if (arithmetic == Arithmetic::Plain) return depth;
+  if (arithmetic == Arithmetic::Plain || arithmetic == Arithmetic::Narrow) return depth;
   if (arithmetic != Arithmetic::Bytes)
     return round_up(ceil_div(depth, arithmetic == Arithmetic::Short ? 2 : 1), 2);
   const ByteFormat& format = kernels<ByteDotKernels>().format;
@@ -79,6 +81,36 @@ const float* padded(const float* values, int64_t count, float* to, int64_t lengt
   return to;
 }
 
+float* allocate(WeightMemory& memory, int64_t floats, std::shared_ptr<const Buffer>& owner) {
+  const Tensor block = memory.allocate(DType::Float32, {floats});
+  owner = block.owner();
+  return block.data<float>();
+}
+
+/// For a matrix that is not scaled.
+void set_bias(PackedMatrix& matrix, const float* bias, WeightMemory& memory) {
+  const int64_t width = matrix.vectors * matrix.lanes;
+  if (bias) matrix.initial = padded(bias, matrix.columns, allocate(memory, width, matrix.owners[1]), width);
+}
+
+/// For a view with no gaps. Other weights are nearly always turned down at their first block.
+bool fits_float16(const MatrixView& source, const float* factors) {
+  constexpr int64_t kBlock = 1024;
+  if (factors && !std::all_of(factors, factors + source.columns, [](float factor) { return factor == 1; }))
+    return false;
+  const auto convert = kernels<WideLoops>().convert;
+  for (int64_t i = 0, size = source.depth * source.columns; i < size; i += kBlock) {
+    const int64_t count = std::min(kBlock, size - i);
+    uint16_t halves[kBlock];
+    float back[kBlock];
+    convert(source.data + i, DType::Float32, halves, DType::Float16, count);
+    convert(halves, DType::Float16, back, DType::Float32, count);
+    if (std::memcmp(back, source.data + i, count * sizeof(float)) != 0)
+      return false;  // NOLINT(bugprone-suspicious-memory-comparison)
+  }
+  return true;
+}
+
 }  // namespace
 
 PackedMatrix::PackedMatrix(int64_t depth, int64_t columns, Arithmetic arithmetic)
@@ -95,7 +127,7 @@ Panel PackedMatrix::panel(int64_t index) const {
   const int64_t first = vectors * index / panel_count;
   const int64_t width = vectors * (index + 1) / panel_count - first;
   return {first * lanes, std::min(width * lanes, columns - first * lanes), static_cast<int>(width),
-          data + first * lanes * words * 4};
+          data + word_bytes(first) * words};
 }
 
 void PackedMatrix::pack_panel(const Panel& target, const MatrixView& source, const float* factors) const {
@@ -104,6 +136,11 @@ void PackedMatrix::pack_panel(const Panel& target, const MatrixView& source, con
   part.columns = target.columns;
   kernels<OperandKernels>().pack_panel(part, factors ? factors + target.column : nullptr, target.vectors,
                                        reinterpret_cast<float*>(target.data));
+}
+
+void PackedMatrix::fold() const {
+  kernels<OperandKernels>().fold_panel(reinterpret_cast<float*>(data),
+                                       static_cast<int>(half_vectors(columns)), depth);
 }
 
 void PackedMatrix::scale_panel(int64_t index, std::byte* floats, float* scales, float* sums) const {
@@ -146,13 +183,9 @@ PackedMatrix pack_weights(const MatrixView& source, const float* factors, const 
                           Arithmetic wanted, WeightMemory& memory) {
   PackedMatrix matrix(source.depth, source.columns, wanted);
   const int64_t width = matrix.vectors * matrix.lanes;
-  const auto allocate = [&](int64_t floats, int owner) {
-    const Tensor block = memory.allocate(DType::Float32, {floats});
-    matrix.owners[owner] = block.owner();
-    return block.data<float>();
-  };
+
   if (wanted != Arithmetic::Short)
-    matrix.data = reinterpret_cast<std::byte*>(allocate(matrix.bytes() / 4, 0));
+    matrix.data = reinterpret_cast<std::byte*>(allocate(memory, matrix.bytes() / 4, matrix.owners[0]));
 
   std::vector<float> balance;
   PackedMatrix floats = matrix;
@@ -165,20 +198,21 @@ PackedMatrix pack_weights(const MatrixView& source, const float* factors, const 
   }
   if (balance.empty()) {
     PackedMatrix plain(source.depth, source.columns, is_scaled(wanted) ? Arithmetic::Plain : wanted);
-    plain.data = matrix.data ? matrix.data : reinterpret_cast<std::byte*>(allocate(plain.bytes() / 4, 0));
+    plain.data = matrix.data
+                     ? matrix.data
+                     : reinterpret_cast<std::byte*>(allocate(memory, plain.bytes() / 4, matrix.owners[0]));
     for_panels(plain, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) plain.pack_panel(index, source, factors);
     });
-    if (wanted == Arithmetic::Folded)
-      kernels<OperandKernels>().fold_panel(reinterpret_cast<float*>(plain.data),
-                                           static_cast<int>(half_vectors(plain.columns)), plain.depth);
-    if (bias) plain.initial = padded(bias, matrix.columns, allocate(width, 1), width);
-    std::copy_n(matrix.owners, 2, plain.owners);
+    if (wanted == Arithmetic::Folded) plain.fold();
+    plain.owners[0] = matrix.owners[0];
+    set_bias(plain, bias, memory);
     return plain;
   }
 
-  if (!matrix.data) matrix.data = reinterpret_cast<std::byte*>(allocate(matrix.bytes() / 4, 0));
-  float* initial = allocate(3 * width + matrix.depth + matrix.lanes, 1);
+  if (!matrix.data)
+    matrix.data = reinterpret_cast<std::byte*>(allocate(memory, matrix.bytes() / 4, matrix.owners[0]));
+  float* initial = allocate(memory, 3 * width + matrix.depth + matrix.lanes, matrix.owners[1]);
   float* scales = initial + width;
   matrix.initial = initial;
   matrix.column_scales = scales;
@@ -188,6 +222,27 @@ PackedMatrix pack_weights(const MatrixView& source, const float* factors, const 
     for (int64_t index = begin; index < end; ++index)
       matrix.scale_panel(index, floats.panel(index).data, scales, initial);
   });
+  return matrix;
+}
+
+PackedMatrix pack_for_few_rows(const MatrixView& source, const float* factors, const float* bias,
+                               Arithmetic otherwise, WeightMemory& memory) {
+  if (otherwise == Arithmetic::Short || kernels<DotKernels>().narrow.widest == 0 ||
+      !fits_float16(source, factors))
+    return pack_weights(source, factors, bias, otherwise, memory);
+  PackedMatrix matrix(source.depth, source.columns, Arithmetic::Narrow);
+  matrix.data = reinterpret_cast<std::byte*>(allocate(memory, matrix.bytes() / 4, matrix.owners[0]));
+  for_panels(matrix, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      Panel panel = matrix.panel(index);
+      const int64_t count = matrix.depth * panel.vectors * matrix.lanes;
+      std::byte* halves =
+          std::exchange(panel.data, static_cast<std::byte*>(thread_scratch(count * sizeof(float))));
+      matrix.pack_panel(panel, source);
+      kernels<WideLoops>().convert(panel.data, DType::Float32, halves, DType::Float16, count);
+    }
+  });
+  set_bias(matrix, bias, memory);
   return matrix;
 }
 
@@ -205,6 +260,7 @@ bool is_dense(const PackedMatrix& weights) {
 std::string_view suffix_of(Arithmetic arithmetic) {
   if (arithmetic == Arithmetic::Plain) return "";
   if (arithmetic == Arithmetic::Folded) return " folded";
+  if (arithmetic == Arithmetic::Narrow) return " from float16";
   return arithmetic == Arithmetic::Paired ? " paired" : kShortsAreHalves ? " float16" : " int16";
 }
 

@@ -12,6 +12,8 @@ enum class Arithmetic : uint8_t {
   Plain,
   /// Plain sums on a narrow matrix: see DotKernels::folded.
   Folded,
+  /// Plain sums on weights that float16 holds exactly, and that are stored so.
+  Narrow,
   /// Floats, with Winograd's inner product: see paired_vectors().
   Paired,
   /// Scaled 16-bit integers, paired where that pays.
@@ -62,13 +64,19 @@ struct PackedMatrix {
 
   /// Panels differ in width by one vector at most.
   Panel panel(int64_t index) const;
-  int64_t bytes() const { return vectors * lanes * words * 4; }
+  /// Of one word of depth in so many vectors.
+  int64_t word_bytes(int64_t width) const {
+    return width * lanes * (arithmetic == Arithmetic::Narrow ? 2 : 4);
+  }
+  int64_t bytes() const { return word_bytes(vectors) * words; }
   Scaling scaling() const { return {arithmetic == Arithmetic::Short, depth, words, balance}; }
   /// Fills a plain matrix's panel from `source`, whose columns are multiplied by `factors` if given.
   void pack_panel(const Panel& target, const MatrixView& source, const float* factors = nullptr) const;
   void pack_panel(int64_t index, const MatrixView& source, const float* factors = nullptr) const {
     pack_panel(panel(index), source, factors);
   }
+  /// For a folded matrix whose one panel has been filled as a plain one.
+  void fold() const;
   /// Fills a scaled matrix's panel from the same in plain floats, which are spoilt, and may lie in its own
   /// place.
   /// `scales` and `sums` are the memory of `column_scales` and `initial`.
@@ -88,6 +96,11 @@ Arithmetic best_unscaled(int64_t depth, int64_t columns, bool may_fold = true);
 /// plain.
 PackedMatrix pack_weights(const MatrixView& source, const float* factors, const float* bias,
                           Arithmetic wanted, WeightMemory& memory);
+
+/// The same for a layer whose time goes to reading its weights. They take half the room if that loses
+/// nothing.
+PackedMatrix pack_for_few_rows(const MatrixView& source, const float* factors, const float* bias,
+                               Arithmetic otherwise, WeightMemory& memory);
 
 /// Whether a plain matrix suits Winograd's transforms. Exact zeros must stay exact, as in a hand-made filter,
 /// and the checks on outputs count on dense weights.

@@ -63,6 +63,7 @@ void aim_prefetch(TileJob& job, const TileSet& tiles, int64_t tile_count, Prefet
 void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tiles, const void* initial,
                const Panel& panel, const Finish& finish, int64_t row, int64_t column, Prefetch next) {
   const int64_t row_bytes = int64_t{panel.vectors} * matrix.lanes * 4;
+  const int64_t word_bytes = matrix.word_bytes(panel.vectors);
   const int64_t tallest = tiles.tallest[panel.vectors];
 
   const int64_t pieces =
@@ -88,7 +89,7 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
     TileJob job = {rows.stencil.runs,
                    rows.stencil.run_count,
                    rows.stencil.run_length,
-                   panel.data + word * row_bytes,
+                   panel.data + word * word_bytes,
                    word == 0 ? initial : nullptr,
                    nullptr,
                    0};
@@ -96,12 +97,12 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const TileSet& tile
       job.runs = &run;
       job.run_words = std::min(piece_words, matrix.words - word);
     }
-    const int64_t piece_bytes = piece_words * row_bytes;
+    const int64_t piece_bytes = piece_words * word_bytes;
     aim_prefetch(job, tiles, ceil_div(rows.count, tallest),
                  last ? Prefetch{next.start, std::min(next.bytes, pieces > 1 ? piece_bytes : next.bytes)}
                       : Prefetch{job.panel + piece_bytes, piece_bytes});
     if (rows.count > tallest && matrix.bytes() > kResidentWeights)
-      read_ahead(job.panel, job.run_count * job.run_words * row_bytes);
+      read_ahead(job.panel, job.run_count * job.run_words * word_bytes);
     int64_t first = 0;
     if (last && finishing && rows.count >= tallest) {
       // What is left over makes tiles of nearly full height: the deeper they are, the nearer.
@@ -211,7 +212,7 @@ void sum_panels(const Rows& rows, int64_t row_stride, std::span<const PackedMatr
   int64_t run = 0;
   TileJob job = {&run, 1, first.words, nullptr, kZeros};
   const int64_t tile_count = ceil_div(rows.count, first.tiles->tallest[panel.vectors]);
-  const int64_t panel_bytes = panel.vectors * first.lanes * first.words * 4;
+  const int64_t panel_bytes = first.word_bytes(panel.vectors) * first.words;
   aim_prefetch(job, *first.tiles, tile_count, {after, panel_bytes});
 
   for (size_t i = 0; i < matrices.size(); ++i, run += 4 * row_stride, sums += sum_stride) {
@@ -302,7 +303,7 @@ void Product::run(ItemSource item_of, RowSource rows_of, const Finish& finish) c
         const Panel panel = matrix.panel(p);
         // The first pass fetches the weights ahead, and the others the rows of the next pass, if those lie
         // together.
-        const int64_t panel_bytes = panel.vectors * matrix.lanes * matrix.words * 4;
+        const int64_t panel_bytes = matrix.word_bytes(panel.vectors) * matrix.words;
         Prefetch ahead = {panel.data + panel_bytes, panel_bytes};
         if (pass > 0) ahead = {};
         if (pass + 1 < passes && (pass > 0 || p + 1 == end) && all.stencil.run_count == 1) {

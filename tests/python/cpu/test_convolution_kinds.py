@@ -104,7 +104,7 @@ def test_filters_and_channels_that_training_has_killed(dead_filter, dead_channel
 def line_convolution(net, x, taps):
     """Along the last axis of `x`, which may change places with another."""
     rng = net.rng
-    weights = filters_of(rng, pick(rng, 48, 70, 128), x.shape[1], taps)
+    weights = filters_of(rng, pick(rng, 24, 40, 48, 70, 128), x.shape[1], taps)
     dilation, pads = pick(rng, 1, 1, 3, 5), sizes(rng, 2, 0, taps)
     if x.ndim == 3:
         return x, weights, {"dilations": [dilation], "pads": pads}

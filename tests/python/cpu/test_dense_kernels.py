@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Net, floats, pick, sizes
+from harness import Net, floats, kernels_of, pick, sizes
 from support import assert_same, load
 
 import tercel
@@ -209,6 +209,28 @@ def test_product_with_weights(seed):
     net.check(net(pick(rng, "Add", "Mul"), y, net.input(operand)), kernel="MatMul", atol=3e-5)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_few_rows_by_weights_that_fit_float16(seed):
+    """One seed in three has a single weight that does not, at the very end."""
+    net = Net(seed)
+    rng = net.rng
+    depth, columns, batch = pick(rng, 3, 70, 1500), pick(rng, 5, 33, 130), pick(rng, 1, 2, 19)
+    w = weights(rng, columns, depth).astype(np.float16).astype(np.float32)
+    w[-1, -1] += 1e-5 * (seed % 3 == 0)
+    x = net("GlobalAveragePool", net.input(floats(rng, batch, depth, 2, 3), symbolic=True))
+    bias = pick(rng, None, floats(rng, columns))
+    y = pick(
+        rng,
+        lambda: net("Conv", x, w[:, :, None, None], bias),
+        lambda: net("Gemm", net("Flatten", x), w, bias, transB=1),
+        lambda: net("MatMul", net("Flatten", x), w.T.copy()),
+    )()
+    y = net("Relu", y)
+    net.check(y, rtol=1e-5, atol=2e-6)
+    is_narrow = any("from float16" in kernel for kernel in kernels_of(net.model(y), net.feeds))
+    assert is_narrow == (seed % 3 != 0) or (tercel.isa() == "baseline" and not is_narrow)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_product_of_two_inputs(seed):
     net = Net(seed)
@@ -278,6 +300,16 @@ def test_elementwise_groups(seed):
         values.append(net(pick(rng, "Add", "Sub", "Mul", "Min", "Max"), values[-1], other))
         values.append(net(pick(rng, "Tanh", "Erf", "Sigmoid", "HardSigmoid"), values[-1]))
     net.check(net("Concat", values[-1], pick(rng, *values), axis=1))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_elementwise_on_a_few_channels_that_lie_last(seed):
+    net = Net(seed)
+    shape = [pick(net.rng, 1, 3), *sizes(net.rng, 1, 2, 4), *sizes(net.rng, 1, 64, 300)]
+    x = net.image(floats(net.rng, *shape), pick(net.rng, "last", "sliced"))
+    net.check(
+        net("Add", net("Mul", x, np.float32(2)), net.input(floats(net.rng, *shape[pick(net.rng, 1, 2) :])))
+    )
 
 
 def test_one_session_follows_changing_shapes():

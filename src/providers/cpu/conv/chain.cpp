@@ -41,8 +41,9 @@ class Bands {
                    stages[i]->epilogue.activation};
     }
     // As many lines as keep the buffers in the second-level cache, in steps that leave whole tiles.
-    constexpr int64_t kBufferFloats = 64 << 10;
-    while (band_ < lines() && lay_out_buffers(band_ + 1) <= kBufferFloats) ++band_;
+    // CPUs with the widest vectors have a megabyte of it.
+    const int64_t most_floats = (kernels<DotKernels>().lanes < kLineFloats ? 64 : 96) << 10;
+    while (band_ < lines() && lay_out_buffers(band_ + 1) <= most_floats) ++band_;
     buffer_floats_ = lay_out_buffers(band_);
   }
 

@@ -87,10 +87,12 @@ MatrixView filter_matrix(const Tensor& weights, int64_t groups, int64_t group) {
           depth / weights.dim(1)};
 }
 
-PackedMatrix ConvLayer::pack(int64_t group, Arithmetic arithmetic, WeightMemory& memory) const {
+PackedMatrix ConvLayer::pack(int64_t group, Arithmetic arithmetic, WeightMemory& memory,
+                             bool for_few_rows) const {
   const MatrixView view = matrix(group);
   const auto part = [&](const float* values) { return values ? values + group * view.columns : nullptr; };
-  return pack_weights(view, part(affine.factors_or_null()), part(affine.bias_or_null()), arithmetic, memory);
+  return (for_few_rows ? pack_for_few_rows : pack_weights)(view, part(affine.factors_or_null()),
+                                                           part(affine.bias_or_null()), arithmetic, memory);
 }
 
 std::string ConvLayer::describe_window() const { return cpu::describe_window(weights.shape(), window); }

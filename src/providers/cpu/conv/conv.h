@@ -49,7 +49,8 @@ struct ConvLayer {
   MatrixView matrix(int64_t group) const { return filter_matrix(weights, groups, group); }
   ConvGeometry geometry() const { return {node.attributes, weights.shape()}; }
   /// That matrix, with its factors and bias.
-  PackedMatrix pack(int64_t group, Arithmetic arithmetic, WeightMemory& memory) const;
+  PackedMatrix pack(int64_t group, Arithmetic arithmetic, WeightMemory& memory,
+                    bool for_few_rows = false) const;
   std::string describe_window() const;
 };
 

@@ -20,7 +20,8 @@ class DirectConv final : public ChainableConv {
 
       const Arithmetic arithmetic = best_arithmetic(view.depth, view.columns, lowering.options.fast_precision,
                                                     channels_ % 2 == 0 && channels_ > kMostPlanarChannels);
-      groups_.push_back(layer.pack(group, arithmetic, lowering.memory));
+      groups_.push_back(
+          layer.pack(group, arithmetic, lowering.memory, layer.groups == 1 && makes_few_rows(layer.node, 1)));
     }
     label = format("Conv {}{}{}", layer.describe_window(), layer.groups > 1 ? " grouped" : "",
                    suffix_of(groups_[0].arithmetic));

@@ -43,7 +43,9 @@ class LineWinogradConv final : public Kernel {
         label_(format("Conv {} winograd", layer.describe_window())) {
     const int64_t channels = layer.weights.dim(1);
     bias_.resize(direct_.vectors * direct_.lanes);
-    points_.assign(segments_.points, PackedMatrix(segments_.count * across_ * channels, direct_.columns));
+    const int64_t depth = segments_.count * across_ * channels;
+    const Arithmetic arithmetic = best_unscaled(depth, direct_.columns, channels % 2 == 0);
+    points_.assign(segments_.points, PackedMatrix(depth, direct_.columns, arithmetic));
     for (PackedMatrix& matrix : points_) {
       const Tensor memory = lowering.memory.allocate(DType::UInt8, {matrix.bytes()});
       matrix.data = static_cast<std::byte*>(memory.raw());
@@ -65,6 +67,7 @@ class LineWinogradConv final : public Kernel {
         float* to = sums + (segment * across_ + tap / inner / length * inner + tap % inner) * size;
         for (int64_t i = 0; i < size; ++i) to[i] += factor * from[i];
       }
+      if (arithmetic == Arithmetic::Folded) points_[point].fold();
     });
   }
 

@@ -1,5 +1,6 @@
 #include "providers/cpu/kernels/tile.h"
 #include "providers/cpu/simd/activation.h"
+#include "providers/cpu/simd/float16.h"
 #include "providers/cpu/simd/transpose.h"
 
 namespace tercel::cpu {
@@ -57,6 +58,19 @@ constexpr TileSet folded_tiles() {
     add_tiles<Folded<kHalves>, false, (kHalves + 1) / 2, tallest_tile<TwoDepths>(false, kHalves, 0)>(tiles);
   return tiles;
 }
+
+#ifdef TERCEL_CONVERTS_FLOAT16
+struct NarrowWeights : FloatArithmetic {
+  TERCEL_INLINE static Floats next(const std::byte*& panel) {
+    return cpu::to_floats(load<Halves>(std::exchange(panel, panel + sizeof(Halves))));
+  }
+  /// There are too few rows for finishing kernels to matter.
+  static void to_floats() = delete;
+};
+constexpr TileSet kNarrowTiles = make_tiles<NarrowWeights, false>();
+#else
+constexpr TileSet kNarrowTiles;
+#endif
 
 /// Finishes a vector of columns in up to kRows rows. The last row stands in for those that are missing.
 template <int kRows, class Count>
@@ -125,6 +139,7 @@ const DotKernels& compiled<DotKernels, kIsa>() {
       make_tiles<FloatArithmetic, false, kSpare>(),
       make_tiles<FloatArithmetic, true>(),
       {{}, folded_tiles<1>(), folded_tiles<2>(), folded_tiles<3>(), {}, folded_tiles<5>()},
+      kNarrowTiles,
       finish_tile,
       exercise_multipliers,
       sum_of};

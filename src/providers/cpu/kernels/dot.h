@@ -75,6 +75,8 @@ struct DotKernels {
   /// vector holds half as many columns, at two depths. That idles fewer lanes, and halves the loads from the
   /// rows. Runs must be of even length, and sums cannot be carried on.
   TileSet folded[kMostFoldedHalves + 1];
+  /// Plain sums, on a panel that is stored as float16. Empty where the CPU cannot convert that.
+  TileSet narrow;
   /// The sums' first element is at (row, column) of the output. Operands may be the output's own memory.
   void (*finish)(const TileSums& sums, const Finish& finish, int64_t row, int64_t column);
   /// Does `rounds` rounds of multiply-adds in registers, and returns how many operations that was.

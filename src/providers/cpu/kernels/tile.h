@@ -4,7 +4,8 @@
 //   add_products(sums, a, b)
 //   lane(row, word, v, vectors)   only if the CPU multiplies by one lane of a register, as Arm does: what
 //                         vector v is multiplied by, out of several words of a row
-//   kWordBytes            only if a word of a row is not four bytes
+//   next(panel)           only if the panel does not hold Words as they are: reads some, and moves on
+//   kWordBytes             only if a word of a row is not four bytes
 //   to_floats(sums)       only if its sums can be finished as floats, in registers
 //   convert(...)          instead of that, where the block and the Finish say how
 //   multiply_tile<vectors, rows>  only if its sums are not what the tile leaves in memory
@@ -33,6 +34,14 @@ struct Tile {
 
   Sums sums[kRows][kVectors];
 
+  TERCEL_INLINE static Words next(const std::byte*& panel) {
+    if constexpr (requires { &Arithmetic::next; }) {
+      return Arithmetic::next(panel);
+    } else {
+      return *reinterpret_cast<const Words*>(std::exchange(panel, panel + sizeof(Words)));
+    }
+  }
+
   template <class Body>
   TERCEL_INLINE void each(const Body& body) {
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -42,7 +51,8 @@ struct Tile {
 
   /// With one load for each row, so that the multipliers spend no time on spreading words.
   template <int kWords>
-  TERCEL_INLINE void multiply_by_lanes(const std::byte* const* rows, int64_t offset, const Words*& panel) {
+  TERCEL_INLINE void multiply_by_lanes(const std::byte* const* rows, int64_t offset,
+                                       const std::byte*& panel) {
     Words a[kRows];
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
       a[r] =
@@ -50,7 +60,7 @@ struct Tile {
     }
     TERCEL_UNROLL for (int i = 0; i < kWords * kVectors; ++i) {
       const int v = i % kVectors;
-      const Words b = *panel++;
+      const Words b = next(panel);
       TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
         sums[r][v] =
             Arithmetic::add_products(sums[r][v], Arithmetic::lane(a[r], i / kVectors, v, kVectors), b);
@@ -71,12 +81,11 @@ struct Tile {
       each([&](Sums& sum, int r, int v) { sum = earlier[r * kVectors + v]; });
     }
 
-    const auto* panel = reinterpret_cast<const Words*>(job.panel);
+    const std::byte* panel = job.panel;
     const auto step = [&](int64_t offset) __attribute__((always_inline)) {
       if constexpr (kByLanes<Arithmetic> && kStep == 1) return multiply_by_lanes<1>(rows, offset, panel);
       Words b[kStep][kVectors];
-      TERCEL_UNROLL for (int i = 0; i < kStep * kVectors; ++i) b[i / kVectors][i % kVectors] = panel[i];
-      panel += kStep * kVectors;
+      TERCEL_UNROLL for (int i = 0; i < kStep * kVectors; ++i) b[i / kVectors][i % kVectors] = next(panel);
       TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
         const Words first = Arithmetic::spread(rows[r] + offset);
         const Words second = Arithmetic::spread(rows[r] + offset + 4 * (kStep - 1));

@@ -1,23 +1,13 @@
 #include "core/wide_loops.h"
 
 #include "core/cast_number.h"
+#include "providers/cpu/simd/float16.h"
 #include "providers/cpu/simd/transpose.h"
 
 namespace tercel::cpu {
 namespace {
 
-#if defined(__F16C__) || defined(__aarch64__)
-
-using Halves = uint16_t __attribute__((vector_size(kVectorBytes / 2)));
-
-#ifdef __aarch64__
-TERCEL_INLINE Floats to_floats(Halves x) { return vcvt_f32_f16(bits_as<float16x4_t>(x)); }
-TERCEL_INLINE Halves to_halves(Floats x) { return bits_as<Halves>(vcvt_f16_f32(x)); }
-#else
-using NativeHalves = long long __attribute__((vector_size(sizeof(Halves))));
-TERCEL_INLINE Floats to_floats(Halves x) { return TERCEL_X86(cvtph_ps)(bits_as<NativeHalves>(x)); }
-TERCEL_INLINE Halves to_halves(Floats x) { return bits_as<Halves>(TERCEL_X86(cvtps_ph)(x, 0)); }
-#endif
+#ifdef TERCEL_CONVERTS_FLOAT16
 
 template <class From, class To, class Function>
 bool convert_vectors(const void* from, void* to, int64_t length, const Function& function) {
@@ -59,7 +49,7 @@ bool with_common_type(DType dtype, const Function& function) {
 }
 
 bool convert(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
-#if defined(__F16C__) || defined(__aarch64__)
+#ifdef TERCEL_CONVERTS_FLOAT16
   if (from_type == DType::Float16 && to_type == DType::Float32)
     return convert_vectors<Halves, Floats>(from, to, count, [](Halves x) { return to_floats(x); });
   if (from_type == DType::Float32 && to_type == DType::Float16)

@@ -97,6 +97,12 @@ TERCEL_INLINE void convolve_strip(const StemLines& lines, const StemForm& form, 
   int64_t term = 0;
   _Pragma("GCC unroll 1") for (int share = 0; share < kStemShares; ++share) {
     const bool has_terms = term < form.ends[share];
+    if (share % 2 == 0 && lines.outputs[share / 2]) {
+      // The wait for the next strip's memory passes during the products.
+      const float* to = lines.outputs[share / 2] + (first + kStemStrip) * lines.output_pitch + filter;
+      TERCEL_UNROLL for (int i = 0; i < kStemStrip; ++i, advance(to, 4 * lines.output_pitch))
+          prefetch_to_write(to);
+    }
     for (; term < form.ends[share]; ++term, row += term_bytes) {
       for (int64_t plane = 0; plane < lines.planes; ++plane) {
         Words taps[kWords];
