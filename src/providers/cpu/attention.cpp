@@ -7,8 +7,8 @@
 #include "providers/cpu/kernels/elementwise.h"
 #include "providers/cpu/kernels/rows.h"
 #include "providers/cpu/language/rules.h"
-#include "providers/cpu/product.h"
 #include "providers/cpu/rules.h"
+#include "providers/cpu/scratch_matrix.h"
 #include "runtime/reference_step.h"
 
 namespace tercel::cpu {
@@ -35,13 +35,9 @@ class TiledAttention {
         leading_(output.shape().begin(), output.shape().end() - 2),
         matrices_(element_count(leading_)),
         queries_(query_.dim(-2)),
-        blocks_(std::max<int64_t>((queries_ + kBlockQueries / 2) / kBlockQueries, 1)) {
-    const auto scale = static_cast<float>(options.scale_for(query_.dim(-1)));
-    scales_.assign(key_.dim(-2), options.softcap > 0 ? scale / options.softcap : scale);
-    const int64_t longest =
-        round_up(std::max({key_.dim(-2), key_.dim(-1), value_.dim(-1)}), kLineFloats) + kLineFloats;
-    ones_.assign(longest, 1.0F);
-    zeros_.assign(longest, 0.0F);
+        blocks_(std::max<int64_t>((queries_ + kBlockQueries / 2) / kBlockQueries, 1)),
+        scale_(static_cast<float>(options.scale_for(query_.dim(-1))) /
+               (options.softcap > 0 ? options.softcap : 1)) {
     // Keys and values are scaled at each run, which takes many queries to repay. Values are scaled across the
     // keys, so every query must see them all.
     constexpr int64_t kFewestQueries = 96;
@@ -88,40 +84,21 @@ class TiledAttention {
     }
   }
 
-  /// For the panels, then each column's scale and the sum that it starts from.
-  static int64_t room_for(const PackedMatrix& matrix) {
-    return matrix.bytes() + 2 * matrix.vectors * matrix.lanes * int64_t{sizeof(float)};
-  }
-
-  static float* extras_of(const PackedMatrix& matrix) {
-    return reinterpret_cast<float*>(matrix.data + matrix.bytes());
-  }
-
-  void place(PackedMatrix& matrix, std::byte* memory) const {
-    matrix.data = memory;
-    matrix.balance = ones_.data();
-    matrix.bias = zeros_.data();
-    matrix.column_scales = is_scaled(matrix.arithmetic) ? extras_of(matrix) : ones_.data();
-    if (is_scaled(matrix.arithmetic)) matrix.initial = extras_of(matrix) + matrix.vectors * matrix.lanes;
-  }
-
-  static void pack_operand(const PackedMatrix& matrix, const MatrixView& source, const float* factors) {
-    for (int64_t p = 0; p < matrix.panel_count; ++p) {
-      Panel panel = matrix.panel(p);
-      if (is_scaled(matrix.arithmetic))
-        panel.data = static_cast<std::byte*>(
-            thread_scratch(matrix.depth * panel.vectors * matrix.lanes * sizeof(float), kSumScratch));
-      matrix.pack_panel(panel, source, factors);
-      if (is_scaled(matrix.arithmetic))
-        matrix.scale_panel(p, panel.data, extras_of(matrix),
-                           extras_of(matrix) + matrix.vectors * matrix.lanes);
+  /// Packs one head's keys and values, unless this thread has just done so.
+  std::pair<ScratchMatrix, ScratchMatrix> packed_head(int64_t matrix, int64_t key_count,
+                                                      const TaskMemo& memo) const {
+    ScratchMatrix keys(key_.dim(-1), key_count, key_arithmetic_);
+    ScratchMatrix values(key_count, value_.dim(-1), value_arithmetic_);
+    auto* memory = static_cast<std::byte*>(thread_scratch(keys.room() + values.room(), kSourceScratch));
+    keys.place(memory);
+    values.place(memory + keys.room());
+    if (!memo.remembers(matrix)) {
+      keys.pack({matrix_of(key_, matrix), keys.depth, keys.columns, key_.stride(-1), key_.stride(-2)},
+                scale_);
+      values.pack(
+          {matrix_of(value_, matrix), values.depth, values.columns, value_.stride(-2), value_.stride(-1)}, 1);
     }
-  }
-
-  static Rows prepared(const Rows& rows, const PackedMatrix& matrix, float* scales) {
-    const int64_t pitch = prepared_pitch(matrix);
-    auto* memory = static_cast<std::byte*>(thread_scratch(kAlignment + rows.count * pitch, kRowScratch));
-    return prepare_rows(rows, matrix, memory + kAlignment, pitch, scales);
+    return {keys, values};
   }
 
   void attend(int64_t matrix, int64_t begin, int64_t end, const TaskMemo& memo) const {
@@ -136,21 +113,7 @@ class TiledAttention {
 
     if (reach.end > reach.begin) {
       const int64_t key_count = visible.of(queries_ - 1).end;
-      PackedMatrix keys(key_.dim(-1), key_count, key_arithmetic_);
-      PackedMatrix values(key_count, value_.dim(-1), value_arithmetic_);
-      auto* memory =
-          static_cast<std::byte*>(thread_scratch(room_for(keys) + room_for(values), kSourceScratch));
-      place(keys, memory);
-      place(values, memory + room_for(keys));
-      if (!memo.remembers(matrix)) {
-        pack_operand(keys,
-                     {matrix_of(key_, matrix), keys.depth, keys.columns, key_.stride(-1), key_.stride(-2)},
-                     scales_.data());
-        pack_operand(
-            values,
-            {matrix_of(value_, matrix), values.depth, values.columns, value_.stride(-2), value_.stride(-1)},
-            nullptr);
-      }
+      const auto [keys, values] = packed_head(matrix, key_count, memo);
 
       // Each block fetches its share of the next head, whose rows are too short and far apart for the
       // hardware to.
@@ -163,22 +126,20 @@ class TiledAttention {
       const std::byte* pointers[kMostQueries];
       point_at_rows(matrix_of(query_, matrix) + begin * query_.stride(-2), query_.stride(-2), count,
                     pointers);
-      float scales[kMostQueries];
-      find_scores(prepared({pointers, count, contiguous(keys.depth)}, keys, scales), keys, reach,
+      float scales[kMostQueries], factors[kMostQueries];
+      find_scores(keys.prepare({pointers, count, contiguous(keys.depth)}, scales), keys, reach,
                   bias_rows(matrix, begin), scores);
-      float factors[kMostQueries];
       to_powers(scores, visible, begin, count, reach, factors);
 
       point_at_rows(scores.at(0, reach.begin), pitch, count, pointers);
-
-      Rows shares = prepared({pointers, count, contiguous(reach.end - reach.begin)}, values, scales);
+      Rows shares = values.prepare({pointers, count, contiguous(reach.end - reach.begin)}, scales);
       for (int64_t i = 0; i < count && shares.scales; ++i) factors[i] *= scales[i];
       shares.scales = factors;
       PackedMatrix reached = values;
-      if (!is_scaled(values.arithmetic)) reached.words = reach.end - reach.begin;
+      reached.words = shares.stencil.run_length;
       for (int64_t p = 0; p < values.panel_count; ++p) {
         Panel panel = values.panel(p);
-        panel.data += reach.begin * panel.vectors * values.lanes * sizeof(float);
+        panel.data += reach.begin * values.word_bytes(panel.vectors);
         multiply_panel(shares, reached, panel, {output}, 0, 0);
       }
     }
@@ -239,9 +200,8 @@ class TiledAttention {
   const Tensor& output_;
   Shape leading_;
   int64_t matrices_, queries_, blocks_;
-  /// The scale, once for each key: it is applied as the keys are packed.
-  std::vector<float> scales_;
-  std::vector<float> ones_, zeros_;
+  /// Applied as the keys are packed.
+  float scale_;
   Arithmetic key_arithmetic_ = Arithmetic::Plain, value_arithmetic_ = Arithmetic::Plain;
 };
 

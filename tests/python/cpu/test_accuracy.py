@@ -232,3 +232,14 @@ def test_fast_attention(seed):
     assert np.linalg.norm(actual - expected) < (3e-3 if IN_FLOAT16 else 6e-4) * np.linalg.norm(expected)
     assert not actual[expected == 0].any()
     np.testing.assert_array_equal(run(*layer, precision="fast", intra_op_num_threads=3)[0], actual)
+
+
+@pytest.mark.parametrize("operand", range(3))
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_fast_attention_does_not_hide_what_is_not_finite(operand, value):
+    inputs = [floats(np.random.default_rng(i), 1, 2, 130, 64) for i in range(3)]
+    inputs[operand][0, 0, 5, 7] = value
+    layer = node_model("Attention", inputs)
+    actual, expected = run(*layer, precision="fast")[0], run(*layer, optimize=False)[0]
+    assert not np.isfinite(actual[~np.isfinite(expected)]).any()
+    assert np.isfinite(actual[0, 1]).all()

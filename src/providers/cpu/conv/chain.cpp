@@ -32,6 +32,7 @@ class Bands {
                            strides_in_order(padded, channels_last(4))};
       }
       windows[i] = geometry.window_for(shape_);
+      overlaps_ |= i > 0 && windows[i][0].extent() > windows[i][0].stride;
       shape_ = geometry.output_for(shape_, windows[i]);
       work_ += static_cast<double>(element_count(shape_, 1, 4)) * static_cast<double>(geometry.depth);
     }
@@ -56,12 +57,12 @@ class Bands {
     // long.
     constexpr double kLeastWork = 200'000;
     constexpr double kUsualWork = 32'000'000;
-    constexpr int64_t kFewestLines = 3;
+    const int64_t fewest_lines = overlaps_ ? 3 : 1;
     const int64_t all = input_.dim(0) * lines();
     const double work = work_ * static_cast<double>(input_.dim(0));
     const int64_t each = std::clamp<int64_t>(static_cast<int64_t>(work / kUsualWork) / thread_count(), 1, 4);
     const int64_t shares = std::clamp<int64_t>(
-        std::min(all / kFewestLines, static_cast<int64_t>(work / kLeastWork)), 1, thread_count() * each);
+        std::min(all / fewest_lines, static_cast<int64_t>(work / kLeastWork)), 1, thread_count() * each);
     parallel_tasks(shares, [&](int64_t share) {
       const ThreadScope alone(1);
       const int64_t begin = all * share / shares;
@@ -140,6 +141,8 @@ class Bands {
   Part parts_[kMostStages];
   /// Multiply-adds for each image.
   double work_ = 0;
+  /// Whether neighbouring shares need some of the same lines from an earlier stage.
+  bool overlaps_ = false;
   int64_t band_ = 1;
   int64_t buffer_floats_ = 0;
 };

@@ -173,7 +173,8 @@ void scale_panel(float* panel, int vectors, int paired, const Scaling& scaling, 
       largest = max(largest, abs(value));
     }
     const Floats fine = squares > kSmallest ? scale_for(scaling, squares, largest) : splat(1.0F);
-    store(scales + v * kLanes, largest > 0 ? 1.0F / rough / fine : Floats{});
+    // A column that is not finite gives NaN.
+    store(scales + v * kLanes, is_nan(squares) ? squares : largest > 0 ? 1.0F / rough / fine : Floats{});
     const auto scaled = [&](int64_t k) { return k < scaling.depth ? column[k * vectors] * fine : Floats{}; };
     const auto word = [&](int64_t w) { return to_words(scaled(2 * w), scaled(2 * w + 1)); };
     Ints* to = static_cast<Ints*>(packed) + v;
