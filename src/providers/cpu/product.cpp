@@ -246,7 +246,9 @@ Product::Product(int64_t items, int64_t rows, const PackedMatrix& matrix, int64_
   threaded_ = item_work * static_cast<double>(items) >= 2 * kLeastTask;
   const int64_t threads = threaded_ ? thread_count() : 1;
   const int64_t granules = ceil_div(rows, granule);
-  const int64_t threads_per_item = ceil_div(threads, items);
+  int64_t threads_per_item = ceil_div(threads, items);
+  // Three items would leave one of two threads idle for half of the time.
+  if (8 * items * threads_per_item < 7 * round_up(items * threads_per_item, threads)) threads_per_item *= 2;
 
   // Threads keep to their own rows from layer to layer, unless that would have each read more weights than
   // its products can hide.

@@ -153,13 +153,17 @@ def test_chains_of_bands(seed):
     net.check(net.finish(y, shape), kernel="depthwise, 1x1")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(40))
 def test_squeeze_and_excite(seed):
     net = Net(seed)
-    shape = [pick(net.rng, 1, 3), pick(net.rng, 24, 200), *sizes(net.rng, 2, 1, 30)]
+    shape = [
+        pick(net.rng, 1, 3),
+        pick(net.rng, 21, 24, 200),
+        *sizes(net.rng, 2, *pick(net.rng, (1, 9), (20, 40))),
+    ]
     x = net("Relu", net.image(floats(net.rng, *shape), "last"))
     gate, _ = conv(net, net("GlobalAveragePool", x), [*shape[:2], 1, 1], shape[1], [1, 1])
-    y, shape = conv(net, net("Mul", x, net("Sigmoid", gate)), shape, 130, [1, 1])
+    y, shape = conv(net, net("Mul", x, net("Sigmoid", gate)), shape, pick(net.rng, 7, 24, 70, 130), [1, 1])
     net.check(net.finish(y, shape))
 
 

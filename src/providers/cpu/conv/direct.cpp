@@ -23,6 +23,9 @@ class DirectConv final : public ChainableConv {
       groups_.push_back(
           layer.pack(group, arithmetic, lowering.memory, layer.groups == 1 && makes_few_rows(layer.node, 1)));
     }
+    if (gate_ >= 0 && !is_scaled(groups_[0].arithmetic))
+      plain_ = groups_[0].arithmetic == Arithmetic::Plain ? groups_[0]
+                                                          : layer.pack(0, Arithmetic::Plain, lowering.memory);
     label = format("Conv {}{}{}", layer.describe_window(), layer.groups > 1 ? " grouped" : "",
                    suffix_of(groups_[0].arithmetic));
   }
@@ -78,24 +81,62 @@ class DirectConv final : public ChainableConv {
         };
   }
 
-  /// The scaled arithmetics multiply each channel by its balance anyway, which one image's gate can join.
-  Work bind_gate_in_balance(const Tensor& input, const Tensor& gate, const BoundConv& conv) const {
-    return [this, &input, &gate, pitch = *row_pitch(input, conv.order), steps = conv.epilogue,
-            matrix = groups_[0], balance = std::vector<float>(channels_ + groups_[0].lanes),
-            product = Product(1, input.size() / channels_, groups_[0])]() mutable {
-      std::transform(gate.data<float>(), gate.data<float>() + channels_, groups_[0].balance, balance.begin(),
-                     std::multiplies());
-      matrix.balance = balance.data();
-      steps.run([&](const Finish& finish) { multiply_pixels(product, {&matrix, 1}, input, pitch, finish); });
+  /// The weights with one image's gate in them, in this thread's kCallerScratch. The scaled arithmetics
+  /// multiply each channel by its balance anyway, which the gate can join.
+  PackedMatrix gated_weights(const float* gate) const {
+    PackedMatrix gated = groups_[0];
+    // The kernel outlives the run, and a thread must not keep its memory.
+    gated.owners[0] = gated.owners[1] = nullptr;
+    const int64_t floats = gated.balance ? channels_ + gated.lanes : gated.bytes() / 4;
+    auto* memory = static_cast<float*>(thread_scratch(floats * sizeof(float), kCallerScratch));
+    if (gated.balance) {
+      std::fill_n(std::transform(gate, gate + channels_, gated.balance, memory, std::multiplies()),
+                  gated.lanes, 0.0F);
+      gated.balance = memory;
+      return gated;
+    }
+    gated.data = reinterpret_cast<std::byte*>(memory);
+    for (int64_t index = 0; index < gated.panel_count; ++index) {
+      const Panel from = plain_->panel(index);
+      const int64_t width = int64_t{from.vectors} * gated.lanes;
+      kernels<ElementwiseKernels>().apply(
+          Operation::Multiply, {}, {reinterpret_cast<const float*>(from.data), width}, {gate, 1, false},
+          {reinterpret_cast<float*>(gated.panel(index).data), width}, channels_, width);
+    }
+    if (gated.arithmetic == Arithmetic::Folded) gated.fold();
+    return gated;
+  }
+
+  Work bind_gate_in_weights(const Tensor& input, const Tensor& gate, const BoundConv& conv) const {
+    const int64_t pixels = input.dim(2) * input.dim(3);
+    return [this, &input, &gate, pixels, pitch = *row_pitch(input, conv.order), steps = conv.epilogue,
+            product = Product(input.dim(0), pixels, groups_[0])] {
+      steps.run([&](const Finish& finish) {
+        product.run(
+            [&](int64_t image) {
+              thread_local std::optional<PackedMatrix> gated;
+              gated = gated_weights(gate.data<float>() + image * channels_);
+              return Product::Item{&*gated, image * pixels, 0};
+            },
+            [&](int64_t image, int64_t begin, int64_t end, const std::byte** pointers) {
+              point_at_rows(input.data<float>() + (image * pixels + begin) * pitch, pitch, end - begin,
+                            pointers);
+              return contiguous(channels_);
+            },
+            finish);
+      });
     };
   }
 
   /// Otherwise each block of rows is scaled into the thread's own memory just before its products.
   Work bind_gated(BindContext& context, const BoundConv& conv) const {
     const Tensor& input = pitched_input(context, 0, conv.order);
-    if (groups_[0].balance && input.dim(0) == 1)
-      return bind_gate_in_balance(input, context.dense_input(gate_), conv);
     const int64_t pixels = input.dim(2) * input.dim(3);
+    constexpr int64_t kManyPixels = 190;
+    const bool joins_weights =
+        groups_[0].balance ? input.dim(0) == 1 || pixels >= kManyPixels
+                           : groups_[0].arithmetic != Arithmetic::Narrow && pixels >= 8 * groups_[0].columns;
+    if (joins_weights) return bind_gate_in_weights(input, context.dense_input(gate_), conv);
     return [this, &input, &gate = context.dense_input(gate_), pixels, pitch = *row_pitch(input, conv.order),
             steps = conv.epilogue, product = Product(1, input.dim(0) * pixels, groups_[0])] {
       const auto scale_rows = [&](int64_t, int64_t begin, int64_t end, const std::byte** pointers) {
@@ -132,6 +173,8 @@ class DirectConv final : public ChainableConv {
   int64_t channels_;
   int gate_;
   std::vector<PackedMatrix> groups_;
+  /// For a gate to multiply, unless the weights are scaled.
+  std::optional<PackedMatrix> plain_;
 };
 
 }  // namespace
