@@ -55,13 +55,6 @@ std::optional<Phase> phase_of(Edge* edge) {
   return phase;
 }
 
-bool is_pointwise_conv(const Node* node) {
-  const Tensor* weights = plain_weights(*node);
-  if (!weights || weights->dim(2) != 1 || weights->dim(3) != 1) return false;
-  const WindowAttributes window(node->attributes, 2);
-  return window.strides == Shape{1, 1} && window.pads == Shape(4, 0);
-}
-
 /// The nearest-neighbour Resize that makes `edge`, if it enlarges only the map, by constant factors.
 Node* upsampler_of(const Edge* edge) {
   Node* resize = made_by(edge, "Resize");

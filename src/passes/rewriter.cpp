@@ -1,5 +1,6 @@
 #include "passes/rewriter.h"
 
+#include "ops/nn/window.h"
 #include "ops/shape/shape.h"
 #include "ops/table.h"
 #include "passes/editing.h"
@@ -127,6 +128,15 @@ Node* made_by(const Edge* edge, std::string_view op_type) {
 
 bool only_reshapes(const Node* node) {
   return node && is_one_of(*node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze"});
+}
+
+bool is_pointwise_conv(const Node* node) {
+  const Tensor* weights = is_one_of(*node, {"Conv"}) ? constant_of(node->input(1)) : nullptr;
+  if (!weights || weights->dtype() != DType::Float32 || weights->rank() != 4 || weights->size() == 0 ||
+      weights->dim(2) != 1 || weights->dim(3) != 1 || node->attributes.integer("group", 1) != 1)
+    return false;
+  const WindowAttributes window(node->attributes, 2);
+  return window.strides == Shape{1, 1} && window.pads == Shape(4, 0);
 }
 
 bool is_one_of(const Node& node, std::initializer_list<std::string_view> op_types) {

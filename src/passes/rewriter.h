@@ -53,6 +53,8 @@ Node* made_by(const Edge* edge, std::string_view op_type);
 bool is_one_of(const Node& node, std::initializer_list<std::string_view> op_types);
 /// Whether it is a Reshape, or one of the operators that a Reshape could stand for.
 bool only_reshapes(const Node* node);
+/// Whether it is an ungrouped 2-D Conv with constant float32 weights, of each pixel by itself.
+bool is_pointwise_conv(const Node* node);
 /// True only if provably so.
 inline bool same_shape(const Edge* a, const Edge* b) {
   return a->type.shape && a->type.shape == b->type.shape;

@@ -1,4 +1,5 @@
 // Attention by blocks of queries: the scores of a block never leave the cache.
+#include <bit>
 #include <cmath>
 
 #include "core/parallel.h"
@@ -37,9 +38,10 @@ class TiledAttention {
         queries_(query_.dim(-2)),
         blocks_(std::max<int64_t>((queries_ + kBlockQueries / 2) / kBlockQueries, 1)),
         scale_(static_cast<float>(options.scale_for(query_.dim(-1))) /
-               (options.softcap > 0 ? options.softcap : 1)) {
+               (options.softcap > 0 ? options.softcap : 1)),
+        headroom_(static_cast<float>(std::bit_ceil(static_cast<uint64_t>(key_.dim(-2))))) {
     // Keys and values are scaled at each run, which takes many queries to repay. Values are scaled across the
-    // keys, so every query must see them all.
+    // keys, so none may be hidden.
     constexpr int64_t kFewestQueries = 96;
     const bool may_round =
         fast_precision && queries_ >= kFewestQueries && options.left_window < 0 && options.right_window < 0;
@@ -49,7 +51,7 @@ class TiledAttention {
                  : Arithmetic::Plain;
     };
     key_arithmetic_ = arithmetic_for(key_.dim(-1), key_.dim(-2));
-    value_arithmetic_ = arithmetic_for(key_.dim(-2), value_.dim(-1));
+    if (!bias_) value_arithmetic_ = arithmetic_for(key_.dim(-2), value_.dim(-1));
   }
 
   double multiply_adds() const {
@@ -96,7 +98,8 @@ class TiledAttention {
       keys.pack({matrix_of(key_, matrix), keys.depth, keys.columns, key_.stride(-1), key_.stride(-2)},
                 scale_);
       values.pack(
-          {matrix_of(value_, matrix), values.depth, values.columns, value_.stride(-2), value_.stride(-1)}, 1);
+          {matrix_of(value_, matrix), values.depth, values.columns, value_.stride(-2), value_.stride(-1)},
+          1 / headroom_);
     }
     return {keys, values};
   }
@@ -133,7 +136,7 @@ class TiledAttention {
 
       point_at_rows(scores.at(0, reach.begin), pitch, count, pointers);
       Rows shares = values.prepare({pointers, count, contiguous(reach.end - reach.begin)}, scales);
-      for (int64_t i = 0; i < count && shares.scales; ++i) factors[i] *= scales[i];
+      for (int64_t i = 0; i < count; ++i) factors[i] *= shares.scales ? headroom_ * scales[i] : headroom_;
       shares.scales = factors;
       PackedMatrix reached = values;
       reached.words = shares.stencil.run_length;
@@ -202,6 +205,8 @@ class TiledAttention {
   int64_t matrices_, queries_, blocks_;
   /// Applied as the keys are packed.
   float scale_;
+  /// Values are packed this much smaller, so that their sum cannot overflow before it is divided.
+  float headroom_;
   Arithmetic key_arithmetic_ = Arithmetic::Plain, value_arithmetic_ = Arithmetic::Plain;
 };
 

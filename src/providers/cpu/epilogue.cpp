@@ -24,8 +24,6 @@ std::optional<Activation> clamp_of(const Node& node) {
   return Activation{Kind::Clamp, *low, *high};
 }
 
-Edge* other_input(const Node& node, const Edge* edge) { return node.input(node.input(0) == edge ? 1 : 0); }
-
 /// The other operand of the Add or Mul `user`, unless it is known to enlarge the node's output.
 Edge* operand_of(const Node& node, const Node* user, std::string_view op_type) {
   if (!user || !(user->is(op_type) || (op_type == "Add" && user->is("Sum"))) || user->input_count() != 2)

@@ -31,6 +31,11 @@ using LoweringRule = bool (*)(const Lowering& lowering, Node& node);
 /// The one node that reads the node's first output, if no kernel has taken it.
 Node* free_user(const Node& node);
 
+/// Of a node with two.
+inline Edge* other_input(const Node& node, const Edge* edge) {
+  return node.input(node.input(0) == edge ? 1 : 0);
+}
+
 /// Whether the node's output has only a few rows along `column_axis`. After a global pool, any batch is few
 /// beside the pixels that came before.
 bool makes_few_rows(const Node& node, int column_axis);

@@ -206,9 +206,9 @@ bool is_spatial_mean(const Node& node) {
 }  // namespace
 
 std::shared_ptr<const ChainStage> make_pool_stage(const Node& node) {
+  if (!node.is("MaxPool") || node.output(1)) return nullptr;
   const Type& input = node.input(0)->type;
-  if (!node.is("MaxPool") || node.output(1) || input.rank() != 4 || !(*input.shape)[1].is_known())
-    return nullptr;
+  if (input.rank() != 4 || !(*input.shape)[1].is_known()) return nullptr;
   const Shape kernel = window_list(node.attributes, "kernel_shape", 2, 1);
   ConvGeometry geometry(node.attributes, {(*input.shape)[1].value(), 1, kernel[0], kernel[1]});
   geometry.channels = geometry.weights[0];

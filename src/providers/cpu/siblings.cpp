@@ -1,7 +1,7 @@
 // Layers that read one input become one wider layer, which reads and scales its rows once.
 #include "core/strided.h"
 #include "ops/infer.h"
-#include "ops/nn/window.h"
+
 #include "passes/editing.h"
 #include "passes/rewriter.h"
 #include "providers/cpu/epilogue.h"
@@ -38,11 +38,7 @@ std::optional<Tensor> matrix_of(const Node& node) {
     return weights->view({weights->dim(column_axis), weights->dim(1 - column_axis)},
                          {weights->stride(column_axis), weights->stride(1 - column_axis)}, 0);
   };
-  if (node.is("Conv") && weights->rank() == 4 && weights->dim(2) == 1 && weights->dim(3) == 1) {
-    const WindowAttributes window(attributes, 2);
-    if (attributes.integer("group", 1) == 1 && window.strides == Shape{1, 1} && window.pads == Shape(4, 0))
-      return along(0);
-  }
+  if (is_pointwise_conv(&node)) return along(0);
   if (weights->rank() != 2) return std::nullopt;
   if (node.is("MatMul")) return along(1);
   const bool is_plain = node.is("Gemm") && !attributes.flag("transA") &&
@@ -77,7 +73,7 @@ std::optional<Sibling> sibling_of(Node& node) {
   Sibling layer = {{&node}, *weights};
   const Edge* bias = node.input(2);
   if (Node* add = free_user(node); add && add->is("Add") && node.is("MatMul")) {
-    bias = add->input(add->input(0) == node.output() ? 1 : 0);
+    bias = other_input(*add, node.output());
     layer.nodes.push_back(add);
   }
   layer.bias = constant_of(bias);

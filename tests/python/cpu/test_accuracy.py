@@ -210,14 +210,18 @@ def test_a_first_layer_that_only_selects_is_exact(precision):
     np.testing.assert_array_equal(run(*layer, precision=precision)[0], run(*layer, optimize=False)[0])
 
 
-def test_fast_first_layer_on_planes_of_mixed_scale():
+@pytest.mark.parametrize("odd_one", [None, "loud filter", "filter of the loud plane"])
+def test_fast_first_layer_on_planes_of_mixed_scale(odd_one):
     rng = np.random.default_rng(7)
-    scales = np.array([1e-3, 1, 1e4], np.float32)[:, None, None]
+    scales = np.array([1, 1, 1] if odd_one == "loud filter" else [1e-3, 1, 1e4], np.float32)[:, None, None]
     x, w = floats(rng, 1, 3, 20, 50) * scales, floats(rng, 16, 3, 7, 7) / scales
+    if odd_one:
+        w[0, 2] *= 1e8
     window = {"strides": [2, 2]}
     actual = run(*node_model("Conv", [x, w], constants=[1], **window), precision="fast")[0]
     expected = in_float64(x, w, window)
-    assert np.linalg.norm(actual - expected) < 3 * FIRST_LAYER_BOUND["fast"] * np.linalg.norm(expected)
+    errors, sizes = (np.linalg.norm(y[0], axis=(1, 2)) for y in (actual - expected, expected))
+    assert (errors < 3 * FIRST_LAYER_BOUND["fast"] * sizes).all()
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -243,3 +247,16 @@ def test_fast_attention_does_not_hide_what_is_not_finite(operand, value):
     actual, expected = run(*layer, precision="fast")[0], run(*layer, optimize=False)[0]
     assert not np.isfinite(actual[~np.isfinite(expected)]).any()
     assert np.isfinite(actual[0, 1]).all()
+
+
+def test_fast_attention_ignores_the_size_of_masked_values():
+    q, k, v = (floats(np.random.default_rng(i), 1, 2, 130, 64) for i in range(3))
+    v[:, :, 100:] *= 1e6
+    layer = node_model("Attention", [q, k, v, np.arange(130)[None] < 100])
+    actual, expected = run(*layer, precision="fast")[0], run(*layer, optimize=False)[0]
+    assert np.linalg.norm(actual - expected) < (3e-3 if IN_FLOAT16 else 6e-4) * np.linalg.norm(expected)
+
+
+def test_attention_averages_values_whose_sum_would_overflow():
+    q, v = np.zeros((1, 1, 130, 8), np.float32), np.full((1, 1, 130, 8), 3e38, np.float32)
+    np.testing.assert_allclose(run(*node_model("Attention", [q, q, v]))[0], v, rtol=1e-5)

@@ -106,7 +106,7 @@ def test_pictures(seed):
     height, dilation = pick(rng, (1, 1), (2, 3), (2, 1), (4, 1), (width, 1), (width, 1))
     filters = pick(rng, 8, 16, 24, 67)
     y, shape = conv(net, net.image(x), shape, filters, [height, width], dilations=[dilation, 1], **window)
-    y = net.finish(y, shape) if seed % 2 else net("Gelu" if seed % 3 else "HardSwish", y)
+    y = net.finish(y, shape) if seed % 2 else net(pick(rng, "Gelu", "HardSwish"), y)
     net.check(y, kernel="picture" if HAS_WIDE_VECTORS else None)
 
 
@@ -131,7 +131,11 @@ def test_an_image_that_is_all_padding(size, channels, filters, group):
     net = Net(0)
     shape = [2, channels, *size]
     x = net.input(floats(net.rng, *shape), symbolic=True)
-    net.check(conv(net, x, shape, filters, [3, 3], group, pads=[2] * 4)[0])
+    mirrored = net("Slice", x, *np.array([[-1], [-99], [3], [-1]]))
+    spread = net("Expand", net.input(floats(net.rng, *shape[:3], 1), symbolic=True), np.array(shape))
+    net.check(
+        *(conv(net, image, shape, filters, [3, 3], group, pads=[2] * 4)[0] for image in (x, mirrored, spread))
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -165,6 +169,14 @@ def test_squeeze_and_excite(seed):
     gate, _ = conv(net, net("GlobalAveragePool", x), [*shape[:2], 1, 1], shape[1], [1, 1])
     y, shape = conv(net, net("Mul", x, net("Sigmoid", gate)), shape, pick(net.rng, 7, 24, 70, 130), [1, 1])
     net.check(net.finish(y, shape))
+
+
+@pytest.mark.parametrize("filters", [16, 64, 200])
+def test_a_gate_far_above_one(filters):
+    net = Net(0)
+    x = net.image(floats(net.rng, 1, 128, 24, 24) * np.float32(1e-36), "last")
+    gated = net("Mul", x, net.input(np.full((1, 128, 1, 1), 1e37, np.float32)))
+    net.check(net("Conv", gated, floats(net.rng, filters, 128, 1, 1) * 100), atol=0.1)
 
 
 @pytest.mark.parametrize("seed", range(16))

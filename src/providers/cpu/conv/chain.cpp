@@ -65,12 +65,8 @@ class Bands {
         std::min(all / fewest_lines, static_cast<int64_t>(work / kLeastWork)), 1, thread_count() * each);
     parallel_tasks(shares, [&](int64_t share) {
       const ThreadScope alone(1);
-      const int64_t begin = all * share / shares;
-      const int64_t end = all * (share + 1) / shares;
-      for (int64_t image = begin / lines(); image * lines() < end; ++image) {
-        run_lines(image, std::max<int64_t>(begin - image * lines(), 0),
-                  std::min(end - image * lines(), lines()), finish);
-      }
+      for_images({all * share / shares, all * (share + 1) / shares}, lines(),
+                 [&](int64_t image, Range part) { run_lines(image, part.begin, part.end, finish); });
     });
   }
 

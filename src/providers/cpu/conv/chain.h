@@ -6,6 +6,14 @@
 
 namespace tercel::cpu {
 
+/// Cuts a range over all the images' lines into each image's part: body(image, lines).
+template <class Body>
+void for_images(WindowAxis::Range all, int64_t height, const Body& body) {
+  for (int64_t image = all.begin / height; image * height < all.end; ++image)
+    body(image, WindowAxis::Range{std::max<int64_t>(all.begin - image * height, 0),
+                                  std::min(all.end - image * height, height)});
+}
+
 class ChainStage {
  public:
   ChainStage(ConvGeometry geometry, const Epilogue& epilogue, std::string label)

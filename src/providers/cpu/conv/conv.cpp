@@ -2,6 +2,7 @@
 
 #include "ops/builder.h"
 #include "ops/reference.h"
+#include "passes/rewriter.h"
 #include "providers/cpu/rules.h"
 
 namespace tercel::cpu {
@@ -13,8 +14,7 @@ int absorb_gate(const Lowering& lowering, Node& node, const ConvLayer& layer) {
   Edge* gated = node.input(0);
   Node* product = gated->producer;
   if (!product || !product->is("Mul") || kernel_of(*product) || product->op->context || !gated->only_user() ||
-      gated->type.rank() != 4 || layer.groups != 1 || layer.taps() != 1 || layer.weights.dim(1) == 1 ||
-      layer.window.strides != Shape{1, 1} || layer.window.pads != Shape(4, 0)) {
+      gated->type.rank() != 4 || !is_pointwise_conv(&node) || layer.weights.dim(1) == 1) {
     return -1;
   }
   const Dims& shape = *gated->type.shape;

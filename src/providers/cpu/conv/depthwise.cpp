@@ -104,9 +104,7 @@ class Sweep {
     } else {
       parallel_for(images * down_.output, ceil_div(kGrain, across_.output * channels_ * taps),
                    [&](int64_t begin, int64_t end) {
-                     for (int64_t i = begin / down_.output; i * down_.output < end; ++i) {
-                       const Range lines = {std::max<int64_t>(begin - i * down_.output, 0),
-                                            std::min(end - i * down_.output, down_.output)};
+                     for_images({begin, end}, down_.output, [&](int64_t i, Range lines) {
                        fetch_borders(image(i), lines);
                        // Short sweeps keep the reads near enough in order for the hardware to fetch ahead.
                        constexpr int64_t kSweepLines = 14;
@@ -114,7 +112,7 @@ class Sweep {
                          convolve_lines(image(i), {y, std::min(y + kSweepLines, lines.end)}, finish,
                                         i * pixels);
                        }
-                     }
+                     });
                    });
     }
   }

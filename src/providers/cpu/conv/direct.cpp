@@ -23,9 +23,9 @@ class DirectConv final : public ChainableConv {
       groups_.push_back(
           layer.pack(group, arithmetic, lowering.memory, layer.groups == 1 && makes_few_rows(layer.node, 1)));
     }
-    if (gate_ >= 0 && !is_scaled(groups_[0].arithmetic))
-      plain_ = groups_[0].arithmetic == Arithmetic::Plain ? groups_[0]
-                                                          : layer.pack(0, Arithmetic::Plain, lowering.memory);
+    if (gate_ >= 0 && groups_[0].arithmetic == Arithmetic::Plain) plain_ = groups_[0];
+    if (gate_ >= 0 && groups_[0].arithmetic == Arithmetic::Folded)
+      plain_ = layer.pack(0, Arithmetic::Plain, lowering.memory);
     label = format("Conv {}{}{}", layer.describe_window(), layer.groups > 1 ? " grouped" : "",
                    suffix_of(groups_[0].arithmetic));
   }
@@ -62,22 +62,25 @@ class DirectConv final : public ChainableConv {
   }
 
  private:
-  /// The whole batch is one matrix.
-  void multiply_pixels(const Product& product, std::span<const PackedMatrix> groups, const Tensor& input,
-                       int64_t pitch, const Finish& finish) const {
-    product.run([&](int64_t group) { return Product::Item{&groups[group], 0, group * groups[0].columns}; },
-                [&](int64_t group, int64_t begin, int64_t end, const std::byte** pointers) {
-                  point_at_rows(input.data<float>() + begin * pitch + group * channels_, pitch, end - begin,
-                                pointers);
-                  return contiguous(channels_);
-                },
-                finish);
+  using Pixels = Pitched<const float>;
+
+  Stencil find_pixels(const Pixels& input, int64_t begin, int64_t end, const std::byte** pointers) const {
+    point_at_rows(input.at(begin), input.pitch, end - begin, pointers);
+    return contiguous(channels_);
   }
 
+  /// The whole batch is one matrix.
   Work bind_pointwise(const Tensor& input, int64_t pitch, const BoundEpilogue& steps) const {
     return
         [=, this, &input, product = Product(std::ssize(groups_), input.size() / input.dim(1), groups_[0])] {
-          steps.run([&](const Finish& finish) { multiply_pixels(product, groups_, input, pitch, finish); });
+          steps.run([&](const Finish& finish) {
+            product.run(
+                [&](int64_t group) { return Product::Item{&groups_[group], 0, group * groups_[0].columns}; },
+                [&](int64_t group, int64_t begin, int64_t end, const std::byte** pointers) {
+                  return find_pixels({input.data<float>() + group * channels_, pitch}, begin, end, pointers);
+                },
+                finish);
+          });
         };
   }
 
@@ -107,55 +110,57 @@ class DirectConv final : public ChainableConv {
     return gated;
   }
 
-  Work bind_gate_in_weights(const Tensor& input, const Tensor& gate, const BoundConv& conv) const {
-    const int64_t pixels = input.dim(2) * input.dim(3);
-    return [this, &input, &gate, pixels, pitch = *row_pitch(input, conv.order), steps = conv.epilogue,
-            product = Product(input.dim(0), pixels, groups_[0])] {
-      steps.run([&](const Finish& finish) {
-        product.run(
+  void multiply_by_gated_weights(const Pixels& input, const float* gates, int64_t images, int64_t pixels,
+                                 const Finish& finish) const {
+    Product(images, pixels, groups_[0])
+        .run(
             [&](int64_t image) {
               thread_local std::optional<PackedMatrix> gated;
-              gated = gated_weights(gate.data<float>() + image * channels_);
+              gated = gated_weights(gates + image * channels_);
               return Product::Item{&*gated, image * pixels, 0};
             },
             [&](int64_t image, int64_t begin, int64_t end, const std::byte** pointers) {
-              point_at_rows(input.data<float>() + (image * pixels + begin) * pitch, pitch, end - begin,
-                            pointers);
-              return contiguous(channels_);
+              return find_pixels({input.at(image * pixels), input.pitch}, begin, end, pointers);
             },
             finish);
-      });
-    };
   }
 
-  /// Otherwise each block of rows is scaled into the thread's own memory just before its products.
+  /// Each block of rows is scaled into the thread's own memory just before its products.
+  void multiply_gated_pixels(const Pixels& input, const float* gates, int64_t images, int64_t pixels,
+                             const Finish& finish) const {
+    const auto scale_rows = [&](int64_t, int64_t begin, int64_t end, const std::byte** pointers) {
+      const int64_t aligned = round_up(channels_, kLineFloats);
+      const Pitched<float> scaled = {
+          static_cast<float*>(thread_scratch((end - begin) * aligned * sizeof(float), kSourceScratch)),
+          aligned};
+      for (int64_t row = begin, count = 0; row < end; row += count) {
+        count = std::min(end - row, pixels - row % pixels);
+        kernels<ElementwiseKernels>().apply(Operation::Multiply, {}, {input.at(row), input.pitch},
+                                            {gates + row / pixels * channels_, 0},
+                                            {scaled.at(row - begin), aligned}, count, channels_);
+      }
+      return find_pixels({scaled.data, aligned}, 0, end - begin, pointers);
+    };
+    Product(1, images * pixels, groups_[0])
+        .run([&](int64_t) { return Product::Item{groups_.data(), 0, 0}; }, scale_rows, finish);
+  }
+
   Work bind_gated(BindContext& context, const BoundConv& conv) const {
+    constexpr int64_t kManyPixels = 190;
     const Tensor& input = pitched_input(context, 0, conv.order);
     const int64_t pixels = input.dim(2) * input.dim(3);
-    constexpr int64_t kManyPixels = 190;
-    const bool joins_weights =
-        groups_[0].balance ? input.dim(0) == 1 || pixels >= kManyPixels
-                           : groups_[0].arithmetic != Arithmetic::Narrow && pixels >= 8 * groups_[0].columns;
-    if (joins_weights) return bind_gate_in_weights(input, context.dense_input(gate_), conv);
-    return [this, &input, &gate = context.dense_input(gate_), pixels, pitch = *row_pitch(input, conv.order),
-            steps = conv.epilogue, product = Product(1, input.dim(0) * pixels, groups_[0])] {
-      const auto scale_rows = [&](int64_t, int64_t begin, int64_t end, const std::byte** pointers) {
-        const int64_t aligned = round_up(channels_, kAlignment / sizeof(float));
-        const Pitched<float> scaled = {
-            static_cast<float*>(thread_scratch((end - begin) * aligned * sizeof(float), kSourceScratch)),
-            aligned};
-        for (int64_t row = begin, count = 0; row < end; row += count) {
-          count = std::min(end - row, pixels - row % pixels);
-          kernels<ElementwiseKernels>().apply(Operation::Multiply, {},
-                                              {input.data<float>() + row * pitch, pitch},
-                                              {gate.data<float>() + row / pixels * channels_, 0},
-                                              {scaled.at(row - begin), aligned}, count, channels_);
-        }
-        point_at_rows(scaled.data, aligned, end - begin, pointers);
-        return contiguous(channels_);
-      };
+    const bool repays_weights = groups_[0].balance ? input.dim(0) == 1 || pixels >= kManyPixels
+                                                   : plain_ && pixels >= 8 * groups_[0].columns;
+    return [=, this, &input, &gate = context.dense_input(gate_), pitch = *row_pitch(input, conv.order),
+            steps = conv.epilogue] {
+      // A gate that is not a share, as after a sigmoid, could take the weights out of range.
+      const auto multiply =
+          repays_weights && std::ranges::count_if(std::span(gate.data<float>(), gate.size()),
+                                                  [](float g) { return std::abs(g) > 1; }) == 0
+              ? &DirectConv::multiply_by_gated_weights
+              : &DirectConv::multiply_gated_pixels;
       steps.run([&](const Finish& finish) {
-        product.run([&](int64_t) { return Product::Item{groups_.data(), 0, 0}; }, scale_rows, finish);
+        (this->*multiply)({input.data<float>(), pitch}, gate.data<float>(), input.dim(0), pixels, finish);
       });
     };
   }
@@ -173,7 +178,7 @@ class DirectConv final : public ChainableConv {
   int64_t channels_;
   int gate_;
   std::vector<PackedMatrix> groups_;
-  /// For a gate to multiply, unless the weights are scaled.
+  /// For a gate to multiply, if the weights are plain or folded.
   std::optional<PackedMatrix> plain_;
 };
 

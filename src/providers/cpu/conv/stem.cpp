@@ -113,12 +113,18 @@ class PackedForm {
     return filters;
   }
 
-  /// Planes with small weights are taken to have large values, and are balanced against the others.
+  /// Planes whose weights are small in every filter are taken to have large values, and are balanced against
+  /// the others.
   void scale_to_shorts(std::vector<float>& filters) {
     const auto balance_of = [&](int64_t k) -> float& { return form_.balance[k / taps_ % planes_]; };
     std::fill_n(form_.balance, planes_, kTiny);
-    for (int64_t k = 0; k < std::ssize(filters); ++k)
-      balance_of(k) = std::max(balance_of(k), std::abs(filters[k]));
+    for (int64_t start = 0; start < std::ssize(filters); start += depth_) {
+      const float* filter = filters.data() + start;
+      const float largest = std::abs(
+          *std::ranges::max_element(filter, filter + depth_, {}, [](float w) { return std::abs(w); }));
+      for (int64_t k = 0; k < depth_ && largest > 0; ++k)
+        balance_of(k) = std::max(balance_of(k), std::abs(filter[k]) / largest);
+    }
     for (int64_t start = 0; start < std::ssize(filters); start += depth_) {
       float* filter = filters.data() + start;
       float largest = kTiny, total = kTiny;
@@ -153,8 +159,9 @@ class StemConv final : public ChainableConv {
     const auto terms = [&](int64_t longest) {
       return terms_of(layer.weights.dim(2), stride, dilation, longest);
     };
+    WeightMemory passing;
     if (dilation == 1 && layer.weights.dim(2) > stride &&
-        is_dense(layer.pack(0, Arithmetic::Plain, lowering.memory))) {
+        is_dense(layer.pack(0, Arithmetic::Plain, passing))) {
       const std::vector<Term> shared = terms(3);
       if (lowering.options.fast_precision) {
         forms_.emplace_back(layer, shared, kernel, true);
@@ -181,7 +188,8 @@ class StemConv final : public ChainableConv {
                        .width = input.dim(3),
                        .plane_stride = input.stride(1),
                        .line_stride = input.stride(2),
-                       .pixel_stride = input.dim(3) == 1 ? 1 : input.stride(3),
+                       // An empty input may have any strides.
+                       .pixel_stride = input.dim(3) == 1 || input.size() == 0 ? 1 : input.stride(3),
                        .pad = across.pad_begin,
                        .filters = geometry.weights[0],
                        .output_width = across.output};
@@ -208,10 +216,10 @@ class StemConv final : public ChainableConv {
       const int64_t pairs = ceil_div(height, 2);
       steps.run([&](const Finish& finish) {
         parallel_for(input.dim(0) * pairs, grain, [&](int64_t begin, int64_t end) {
-          for (int64_t i = begin / pairs; i * pairs < end; ++i) {
-            convolve(input.data<float>() + i * input.stride(0), 2 * std::max<int64_t>(begin - i * pairs, 0),
-                     std::min(2 * (end - i * pairs), height), finish, i * height * width);
-          }
+          for_images({begin, end}, pairs, [&](int64_t i, WindowAxis::Range part) {
+            convolve(input.data<float>() + i * input.stride(0), 2 * part.begin,
+                     std::min(2 * part.end, height), finish, i * height * width);
+          });
         });
       });
     };

@@ -69,7 +69,7 @@ struct StemLines {
 struct StemKernel {
   int taps, stride;
   /// These return false, having written no output, for lines that do not suit the form. Shared terms need
-  /// finite values, and 16 bits need shared terms that are not far smaller than the largest value.
+  /// finite values, and 16 bits need shared terms that in no plane are far smaller than the largest value.
   bool (*in_floats)(const StemLines& lines, const StemForm& form);
   bool (*in_shorts)(const StemLines& lines, const StemForm& form);
 };

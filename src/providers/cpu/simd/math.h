@@ -220,8 +220,8 @@ TERCEL_INLINE void gelu_each(Floats* values) {
   TERCEL_UNROLL for (int i = 0; i < kNow; ++i) sizes[i] = abs(values[i]);
   normal_tails<kNow>(sizes, tails);
   TERCEL_UNROLL for (int i = 0; i < kNow; ++i) {
-    const Floats ramp = max(Floats{}, values[i]);
-    values[i] = sizes[i] < kNormalRange ? fma(-sizes[i], tails[i], ramp) : ramp;
+    const Floats tail = sizes[i] < kNormalRange ? tails[i] : Floats{};
+    values[i] *= values[i] > 0 ? 1 - tail : tail;
   }
   if constexpr (kCount > kNow) gelu_each<kCount - kNow>(values + kNow);
 }

@@ -14,15 +14,15 @@ TERCEL_INLINE int64_t rows_per_term(const StemLines& lines) {
 /// Of magnitudes.
 struct Sizes {
   float largest, total;
-  /// Over the terms that go to both lines.
-  float shared_total;
+  /// The least of the planes' totals over the terms that go to both lines.
+  float least_shared;
 };
 
 /// Writes each term's rows.
 template <bool kFindsLargest>
 [[gnu::noinline]] Sizes mix_lines(const StemLines& given, const StemForm& form) {
   const StemLines lines = given;
-  Floats largest = {}, total = {}, shared_total = {};
+  Floats largest = {}, total = {}, shared[kMostStemPlanes] = {};
   float* row = lines.rows + lines.lead;
   for (int64_t t = 0; t < form.ends[kLowerLine]; ++t) {
     const StemTerm term = form.terms[t];
@@ -43,10 +43,13 @@ template <bool kFindsLargest>
       });
       largest = max(peak * form.balance[plane], largest);
       total = fma(sum, splat(form.balance[plane]), total);
+      if (kFindsLargest && t < form.ends[kBothLines]) shared[plane] += sum;
     }
-    if (t < form.ends[kBothLines]) shared_total = total;
   }
-  return {max_of_lanes(largest), sum_of_lanes(total), sum_of_lanes(shared_total)};
+  float least_shared = kInfinity;
+  for (int64_t plane = 0; kFindsLargest && plane < lines.planes; ++plane)
+    least_shared = min(least_shared, sum_of_lanes(shared[plane]) * form.balance[plane]);
+  return {max_of_lanes(largest), sum_of_lanes(total), least_shared};
 }
 
 [[gnu::noinline]] void round_rows(const StemLines& given, const StemForm& form, float factor) {
@@ -158,11 +161,10 @@ bool convolve_lines(const StemLines& given, const StemForm& given_form) {
   // Within this range, neither sums of lines nor scales overflow.
   constexpr float kHuge = 1e18F;
   constexpr float kMostOverMean = 16;
-  const auto [largest, total, shared_total] = mix_lines<kShorts>(given, given_form);
+  const auto [largest, total, least_shared] = mix_lines<kShorts>(given, given_form);
   if (given_form.ends[kBothLines] > 0 && !(total < kHuge)) return false;
   if constexpr (kShorts) {
-    const float mean =
-        shared_total / static_cast<float>(given_form.ends[kBothLines] * given.planes * given.width);
+    const float mean = least_shared / static_cast<float>(given_form.ends[kBothLines] * given.width);
     if (!(mean > 1 / kHuge && largest < kMostOverMean * mean)) return false;
     round_rows(given, given_form, kLargestStemShort / largest);
   }
