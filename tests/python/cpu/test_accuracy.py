@@ -190,7 +190,7 @@ def test_first_layers_keep_their_bound(precision, spoil, side, stride):
     if precision == "fast":  # A line shares its scale.
         sizes = sizes.max(-1, keepdims=True) * np.linalg.norm(w.reshape(20, -1), axis=1)[:, None, None]
     else:
-        sizes *= np.abs(w).max()
+        sizes = sizes * np.abs(w).max()
     finite = np.isfinite(expected)
     assert not np.isfinite(actual[~finite]).any()
     if precision == "default":
