@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/math/activation.h"
+#include "passes/rewriter.h"
 #include "providers/cpu/isa.h"
 #include "providers/cpu/kernels/elementwise.h"
 
@@ -35,6 +36,28 @@ Edge* operand_of(const Node& node, const Node* user, std::string_view op_type) {
     if ((*own.shape)[axis] == 1 && (*user->output()->type.shape)[axis] != 1) return nullptr;
   }
   return operand;
+}
+
+/// An activation does not mind how its elements are arranged, so views may come between.
+Activation absorb_activation(const Lowering& lowering, Node& node) {
+  constexpr int kMostViews = 4;
+  const Node* last = &node;
+  for (int views = 0; views <= kMostViews; ++views) {
+    Node* user = free_user(*last);
+    if (!user || user->input(0) != last->output()) break;
+    if (const auto activation = activation_of(*user)) {
+      if (last == &node) {
+        lowering.fuse(node, *user);
+      } else {
+        lowering.replace(user->output(), last->output());
+        lowering.retire(*user, node);
+      }
+      return *activation;
+    }
+    if (!only_reshapes(user) && !user->is("Transpose")) break;
+    last = user;
+  }
+  return {};
 }
 
 }  // namespace
@@ -120,12 +143,7 @@ Epilogue Epilogue::absorb(const Lowering& lowering, Node& node, int own_inputs) 
     return Lowering::add_input(node, operand, own_inputs);
   };
   epilogue.before = take("Add");
-  if (Node* user = free_user(node); user && user->input(0) == node.output()) {
-    if (const auto activation = activation_of(*user)) {
-      epilogue.activation = *activation;
-      lowering.fuse(node, *user);
-    }
-  }
+  epilogue.activation = absorb_activation(lowering, node);
   epilogue.after = take("Add");
   if (epilogue.after < 0) {
     epilogue.after = take("Mul");

@@ -93,11 +93,11 @@ def test_winograd_in_groups(seed):
     net.check(net.finish(y, shape), kernel="winograd", atol=5e-5)
 
 
-@pytest.mark.parametrize("seed", range(70))
+@pytest.mark.parametrize("seed", range(100))
 def test_pictures(seed):
     net = Net(seed)
     rng = net.rng
-    width, stride = [(3, 1), (3, 2), (5, 2), (4, 4), (6, 2), (7, 2), (7, 4)][seed % 7]
+    width, stride = pick(rng, (3, 1), (3, 2), (4, 4), (5, 1), (5, 2), (6, 2), (7, 1), (7, 2), (7, 4))
     shape = [pick(rng, 1, 2), pick(rng, 1, 2, 3, 4), *sizes(rng, 2, 7, pick(rng, 9, 110))]
     x = floats(rng, *shape)
     if seed % 3 == 0:

@@ -82,3 +82,16 @@ def test_pool_after_a_convolution(seed):
     )
     y = net("MaxPool", y, kernel_shape=[side] * 2, strides=[2, pick(rng, 1, 2, 3)], **padding)
     net.check(pointwise(net, y, filters, 16, "Relu") if seed % 3 == 0 else y, kernel=", MaxPool")
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_activation_behind_views(seed):
+    """In every other seed, a view has a second user that must not see the activation."""
+    net = Net(seed)
+    y = pointwise(net, net.image(floats(net.rng, 2, 9, 5, 7)), 9, 20, None)
+    flat = net("Reshape", y, np.array([2, 20, 35]))
+    tokens = net("Transpose", flat, perm=[0, 2, 1])
+    activation = pick(net.rng, "Gelu", "Tanh", "Relu")
+    outputs = [net(activation, tokens), *[net("Neg", pick(net.rng, flat, tokens))] * (seed % 2)]
+    net.check(*outputs)
+    assert count(net, outputs, activation) == seed % 2

@@ -185,8 +185,9 @@ constexpr StemKernel kSlide = {kTaps, kStride, convolve_lines<kTaps, kStride, fa
 template <bool kIsWide>
 StemKernels make_table() {
   if constexpr (kIsWide) {
-    static constexpr StemKernel kSlides[] = {kSlide<3, 1>, kSlide<3, 2>, kSlide<4, 4>, kSlide<5, 2>,
-                                             kSlide<6, 2>, kSlide<7, 2>, kSlide<7, 4>};
+    static constexpr StemKernel kSlides[] = {kSlide<3, 1>, kSlide<3, 2>, kSlide<4, 4>,
+                                             kSlide<5, 1>, kSlide<5, 2>, kSlide<6, 2>,
+                                             kSlide<7, 1>, kSlide<7, 2>, kSlide<7, 4>};
     return {kSlides, std::extent_v<decltype(kSlides)>};
   }
   return {};
