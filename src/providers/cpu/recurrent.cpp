@@ -6,6 +6,7 @@
 
 #include "core/parallel.h"
 #include "providers/cpu/kernels/cells.h"
+#include "providers/cpu/kernels/halves.h"
 #include "providers/cpu/product.h"
 #include "providers/cpu/rules.h"
 
@@ -39,8 +40,10 @@ class Network final : public Kernel {
     const auto pack = [&](int input, int64_t first, int64_t count) {
       const Tensor& weights = *constant_of(node.input(input));
       const int64_t depth = weights.dim(2);
-      Arithmetic arithmetic = best_arithmetic(
-          depth, count, lowering.options.fast_precision || node.attributes.flag(kQuantizedLstm));
+      // A quantized layer may round to 16-bit integers unasked, but not to the fewer digits of float16.
+      const bool may_round =
+          lowering.options.fast_precision || (node.attributes.flag(kQuantizedLstm) && !kShortsAreHalves);
+      Arithmetic arithmetic = best_arithmetic(depth, count, may_round);
       // A step waits for its weights, so only smaller ones help.
       if (input == kR && arithmetic != Arithmetic::Short) arithmetic = Arithmetic::Plain;
       matrices_.push_back(
