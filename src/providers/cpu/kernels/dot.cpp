@@ -64,8 +64,6 @@ struct NarrowWeights : FloatArithmetic {
   TERCEL_INLINE static Floats next(const std::byte*& panel) {
     return cpu::to_floats(load<Halves>(std::exchange(panel, panel + sizeof(Halves))));
   }
-  /// There are too few rows for finishing kernels to matter.
-  static void to_floats() = delete;
 };
 constexpr TileSet kNarrowTiles = make_tiles<NarrowWeights, false>();
 #else
