@@ -165,7 +165,6 @@ void free_pages(void* pages, size_t /*bytes*/) { std::free(pages); }
 #else
 void* allocate_pages(size_t bytes) {
   // Huge pages need their own alignment, so map more and trim both ends.
-
   bytes = (bytes + page_size() - 1) / page_size() * page_size();
   void* mapped = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;

@@ -105,8 +105,7 @@ bool fits_float16(const MatrixView& source, const float* factors) {
     float back[kBlock];
     convert(source.data + i, DType::Float32, halves, DType::Float16, count);
     convert(halves, DType::Float16, back, DType::Float32, count);
-    if (std::memcmp(back, source.data + i, count * sizeof(float)) != 0)
-      return false;  // NOLINT(bugprone-suspicious-memory-comparison)
+    if (std::memcmp(back, source.data + i, count * sizeof(float)) != 0) return false;
   }
   return true;
 }

@@ -78,8 +78,7 @@ struct PackedMatrix {
   /// For a folded matrix whose one panel has been filled as a plain one.
   void fold() const;
   /// Fills a scaled matrix's panel from the same in plain floats, which are spoilt, and may lie in its own
-  /// place.
-  /// `scales` and `sums` are the memory of `column_scales` and `initial`.
+  /// place. `scales` and `sums` are the memory of `column_scales` and `initial`.
   void scale_panel(int64_t index, std::byte* floats, float* scales, float* sums) const;
 };
 

@@ -1,7 +1,6 @@
 // Layers that read one input become one wider layer, which reads and scales its rows once.
 #include "core/strided.h"
 #include "ops/infer.h"
-
 #include "passes/editing.h"
 #include "passes/rewriter.h"
 #include "providers/cpu/epilogue.h"
@@ -113,14 +112,13 @@ std::pair<Node*, Edge*> build_wide_layer(Builder& build, Node& first, const std:
   const bool by_columns = family[0].weights.stride(1) == 1;
   Tensor weights = Tensor::empty(DType::Float32, by_columns ? Shape{columns, depth} : Shape{depth, columns});
   const Tensor matrix = by_columns ? weights : weights.view({columns, depth}, {1, columns}, 0);
-  std::vector<float> bias;
+  const Tensor offsets = Tensor::zeros(DType::Float32, {columns});
+  int64_t start = 0;
   for (const Sibling& layer : family) {
-    copy(layer.weights, narrow(matrix, 0, std::ssize(bias), layer.columns()));
-    const auto own = layer.bias ? to_vector<float>(*layer.bias) : std::vector<float>(layer.columns());
-    bias.insert(bias.end(), own.begin(), own.end());
+    copy(layer.weights, narrow(matrix, 0, start, layer.columns()));
+    if (layer.bias) copy(*layer.bias, narrow(offsets, 0, start, layer.columns()));
+    start += layer.columns();
   }
-  const Tensor offsets = Tensor::empty(DType::Float32, {columns});
-  std::ranges::copy(bias, offsets.data<float>());
   Edge *input = first.input(0), *offset = build.constant(offsets);
   Edge* result = nullptr;
   if (first.is("Conv")) {

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "core/parallel.h"
 #include "core/shape.h"
 
 namespace tercel::cpu {

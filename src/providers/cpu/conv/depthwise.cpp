@@ -38,11 +38,9 @@ class Sweep {
   void convolve(const float* image, Range lines, Range pixels, Range channels, const Finish& finish,
                 int64_t first_row) const {
     const bool finishes_later = finish.before.data || finish.after.data;
-
     DepthwiseLine line = {.line_step = down_.dilation * line_stride_,
                           .input_pitch = pitch_,
                           .input_width = across_.input,
-
                           .filter_floats = weights_.stride(0),
                           .kernel = across_.kernel,
                           .stride = across_.stride,

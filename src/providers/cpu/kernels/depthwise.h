@@ -12,10 +12,8 @@ struct DepthwiseLine {
   int64_t line_count;
   int64_t input_pitch;
   int64_t input_width;
-
   /// For each vector of channels, `filter_floats` apart: the bias, then the taps line by line. The last
-  /// vector
-  /// overlaps the one before, unless there is only one.
+  /// vector overlaps the one before, unless there is only one.
   const float* filters;
   int64_t filter_floats;
   /// That of the first line.

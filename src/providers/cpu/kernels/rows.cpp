@@ -202,31 +202,26 @@ void normalize(Pitched<const float> all, Pitched<float> results, int64_t rows, i
     const Pitched<float> output = {results.at(start), results.pitch};
     // A mean is its nearest float and the rest that this leaves over.
     float means[kMostBatched] = {}, rests[kMostBatched] = {}, scales[kMostBatched], offsets[kMostBatched];
-    const auto sum_centred = [&]<int kRows>(int64_t first, float (&sums)[kRows], const auto& term)
-                                 __attribute__((always_inline)) {
-                                   sum_rows(length, sums, [&](int r, int64_t i, auto some) {
-                                     return term(load_some(input.at(first + r, i), some) - means[first + r]);
-                                   });
-                                 };
+    const auto sum_centred = [&](float* totals, const auto& term) __attribute__((always_inline)) {
+      for_groups(count, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
+        float sums[kRows];
+        sum_rows(length, sums, [&](int r, int64_t i, auto some) {
+          return term(load_some(input.at(first + r, i), some) - means[first + r]);
+        });
+        std::memcpy(totals + first, sums, sizeof sums);
+      });
+    };
     if (norm.centres) {
       // Measured from the first element, a large mean costs no accuracy.
       for (int64_t r = 0; r < count; ++r) means[r] = *input.at(r);
-      for_groups(count, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
-        float sums[kRows];
-        sum_centred(first, sums, [](Floats value) { return value; });
-        std::memcpy(rests + first, sums, sizeof sums);
-      });
+      sum_centred(rests, [](Floats value) { return value; });
       for (int64_t r = 0; r < count; r += kLanes) {
         const Floats origins = load(means + r), shifts = load(rests + r) / static_cast<float>(length);
         store(means + r, origins + shifts);
         store(rests + r, shifts - (origins + shifts - origins));
       }
     }
-    for_groups(count, [&]<int kRows>(std::integral_constant<int, kRows>, int64_t first) {
-      float sums[kRows];
-      sum_centred(first, sums, [](Floats value) { return value * value; });
-      std::memcpy(scales + first, sums, sizeof sums);
-    });
+    sum_centred(scales, [](Floats value) { return value * value; });
     for_vectors(count, [&](int64_t r, auto some) {
       const Floats rest = load(rests + r);
       const Floats scale =

@@ -56,8 +56,7 @@ struct StemLines {
   /// A common one.
   Activation activation;
   /// A row for each term and plane, with pixel 0 at `lead` and zeros around the pixels. The lead is whole
-  /// vectors,
-  /// and a row whole pairs of them.
+  /// vectors, and a row whole pairs of them.
   float* rows;
   int64_t row_floats, lead;
   /// Room for the same in 16 bits.

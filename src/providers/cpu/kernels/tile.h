@@ -5,7 +5,7 @@
 //   lane(row, word, v, vectors)   only if the CPU multiplies by one lane of a register, as Arm does: what
 //                         vector v is multiplied by, out of several words of a row
 //   next(panel)           only if the panel does not hold Words as they are: reads some, and moves on
-//   kWordBytes             only if a word of a row is not four bytes
+//   kWordBytes            only if a word of a row is not four bytes
 //   to_floats(sums)       only if its sums can be finished as floats, in registers
 //   convert(...)          instead of that, where the block and the Finish say how
 //   multiply_tile<vectors, rows>  only if its sums are not what the tile leaves in memory

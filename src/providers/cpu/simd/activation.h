@@ -27,14 +27,12 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
     case Kind::HardSwish: return body([=](Floats x) { return x * ramp(x); });
     default: break;
   }
-
   if constexpr (!kOnlyCommon) {
     switch (activation.kind) {
       case Kind::Leaky: return body([=](Floats x) { return x < 0 ? x * alpha : x; });
       case Kind::Sigmoid: return body([](Floats x) { return times_sigmoid(splat(1.0F), x); });
       case Kind::Swish: return body([=](Floats x) { return times_sigmoid(x, x * alpha); });
       case Kind::HardSigmoid: return body(ramp);
-
       case Kind::Gelu: return body([](Floats x) { return gelu(x); });
       case Kind::GeluTanh: return body([](Floats x) { return gelu_tanh(x); });
       default: return body([](Floats x) { return tanh(x); });
@@ -75,13 +73,13 @@ TERCEL_INLINE void activate(Activation activation, Block& block) {
       });
 }
 
-/// Finishes and stores `count` sums of one row. kOperands is false where `finish` is known to have none.
-template <bool kOperands = true, class Function>
+/// Finishes and stores `count` sums of one row.
+template <class Function>
 TERCEL_INLINE void finish_vector(const Finish& finish, const Function& activation, Floats sums, int64_t row,
                                  int64_t column, int64_t count) {
-  if (kOperands && finish.before.data) sums += load_some(finish.before.at(row, column), count);
+  if (finish.before.data) sums += load_some(finish.before.at(row, column), count);
   sums = activation(sums);
-  if (kOperands && finish.after.data) {
+  if (finish.after.data) {
     const Floats operand = load_some(finish.after.at(row, column), count);
     sums = finish.after_multiplies ? sums * operand : sums + operand;
   }
