@@ -50,13 +50,18 @@ TERCEL_INLINE Floats exp2_of_fraction(Floats fraction) {
                     kFactor * 0.240222421F, kFactor * 0.693146978F, kFactor * 1.0F);
 }
 
-/// 2^(x * factor) + offset, for x * factor from -126 to 128.
-TERCEL_INLINE Floats exp2_in_range(Floats x, float factor, float offset) {
+/// Splits x * factor, from -126 to 128, into the nearest integer n and the rest. Returns 2^n and the rest.
+TERCEL_INLINE std::pair<Floats, Floats> split_power(Floats x, float factor) {
   // The low bits of the rounded sum are then the exponent of a float.
   constexpr float kBiased = kRounder + 127;
   const Floats rounded = fma(x, splat(factor), splat(kBiased));
-  return fma(exp2_of_fraction(fma(x, splat(factor), kBiased - rounded)),
-             bits_as<Floats>(bits_as<Ints>(rounded) << 23), splat(offset));
+  return {bits_as<Floats>(bits_as<Ints>(rounded) << 23), fma(x, splat(factor), kBiased - rounded)};
+}
+
+/// 2^(x * factor) + offset, for the same range.
+TERCEL_INLINE Floats exp2_in_range(Floats x, float factor, float offset) {
+  const auto [power, fraction] = split_power(x, factor);
+  return fma(exp2_of_fraction(fraction), power, splat(offset));
 }
 
 /// Beyond this, e^x is zero or infinite.
@@ -172,8 +177,11 @@ TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
 #ifdef __AVX512F__
   return numerator / exp2_plus(x * -kLog2E, 1);
 #else
-  // At one end the sum is infinite, and at the other it is 1.
-  return numerator / exp2_in_range(clamp(x, -88.7F, 20), -kLog2E, 1);
+  // 2^f is p(f) / p(-f) within 4.4e-7, for a quadratic p and |f| <= 1/2. That quotient shares the division
+  // below. At one end of the range the divisor is infinite, and at the other it is p(-f).
+  const auto [power, f] = split_power(clamp(x, -88.7F, 20), -kLog2E);
+  const auto p = [](Floats t) { return fma(t, t + 8.6778388F, splat(25.039107F)); };
+  return numerator * (p(-f) / fma(p(f), power, p(-f)));
 #endif
 }
 
