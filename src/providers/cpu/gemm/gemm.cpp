@@ -8,7 +8,13 @@
 namespace tercel::cpu {
 namespace {
 
-alignas(kAlignment) constexpr std::array<float, kMostPanelColumns> kZeros = {};
+/// With the widest vectors, of 16 lanes.
+constexpr int kMostRowColumns = kRowVectors * 16;
+alignas(kAlignment) constexpr std::array<float, kMostRowColumns> kZeros = {};
+
+const float* initial_of(const PackedMatrix& matrix, const Panel& panel) {
+  return matrix.initial ? static_cast<float*>(matrix.initial) + panel.column : kZeros.data();
+}
 
 /// A single row leaves no time to fetch the next panel, so it prefetches its own, this far ahead. Distances
 /// from 2 to 8 KiB measured alike. For weights that are in the cache, any prefetch only slows it.
@@ -170,6 +176,25 @@ Prefetch span_of(const Rows& rows, int64_t row_bytes) {
   return is_compact ? Prefetch{rows.pointers[0], bytes} : Prefetch{};
 }
 
+/// Multiplies a single row by several panels at a time, as far as it can, and returns the first panel that is
+/// left. That pays for weights in the threads' own caches, which arrive faster than one panel's sums take them.
+int64_t multiply_row(const Rows& rows, const PackedMatrix& matrix, Range panels, const EpilogueArgs& epilogue,
+                     int64_t row, int64_t column) {
+  const WeightFormat& format = *matrix.format;
+  if (rows.count != 1 || !format.multiply_row || rows.gaps || rows.stencil.run_count > 1 ||
+      matrix.words > kMostPieceWords || matrix.vectors % format.tiles.widest != 0 ||
+      matrix.bytes() > machine().l2_bytes * thread_count())
+    return panels.begin;
+  for (const int64_t step = kRowVectors / format.tiles.widest; panels.size() >= step; panels.begin += step) {
+    const Panel panel = matrix.panel(panels.begin);
+    alignas(kAlignment) float sums[kMostRowColumns];
+    format.multiply_row(piece_of(rows.stencil, matrix, panel, 0, initial_of(matrix, panel)), rows.pointers, sums);
+    const int64_t columns = std::min<int64_t>(kRowVectors * matrix.lanes, matrix.columns - panel.column);
+    format.epilogue({sums, kRowVectors, 1, columns}, epilogue, row, column + panel.column);
+  }
+  return panels.begin;
+}
+
 }  // namespace
 
 Stencil contiguous(int64_t depth) {
@@ -228,7 +253,7 @@ Rows prepare_rows(const Rows& rows, const PackedMatrix& matrix, Scratch& scratch
 
 void multiply_panel(const Rows& rows, const PackedMatrix& matrix, const Panel& panel,
                     const EpilogueArgs& epilogue, int64_t row, int64_t column, Prefetch next) {
-  const float* initial = matrix.initial ? static_cast<float*>(matrix.initial) + panel.column : kZeros.data();
+  const float* initial = initial_of(matrix, panel);
   if (rows.other_format) {
     const PackedMatrix other(matrix.depth, matrix.columns, rows.other_format);
     Scratch scratch;
@@ -284,7 +309,8 @@ Gemm::Gemm(int64_t items, int64_t rows, const PackedMatrix& matrix, int64_t gran
   // A block of rows that stays in the L2 cache takes at most 5/8 of it. With 112 rows, even half a block
   // takes long enough to hide the prefetch of the weights, and 400 hide it many times over. Streamed rows are
   // limited only by their table of pointers, to 16 KiB.
-  keeps_rows_ = matrix.panel_count > 1 && !stays_cached(matrix);
+  // Weights that must be unpacked for each block of rows need large blocks too.
+  keeps_rows_ = matrix.panel_count > 1 && (!stays_cached(matrix) || format.unpack_cycles > 0);
   const int64_t row_bytes =
       std::min(matrix.words * std::max<int64_t>(matrix.row_word_bytes, 4), 4 * matrix.depth);
   const int64_t most_rows = keeps_rows_
@@ -307,11 +333,12 @@ Gemm::Gemm(int64_t items, int64_t rows, const PackedMatrix& matrix, int64_t gran
   // in a Loop's body, are mostly still there, and are only read.
   const bool are_small = 8 * matrix.bytes() <= machine().l2_bytes;
   const Cycles fetching = (are_small ? 0.5 : 2) * Machine::pass_over(matrix.bytes() / 4) / panels;
+  const Cycles unpacking = format.unpack_cycles * static_cast<double>(matrix.depth * matrix.columns) / panels;
   Grid grid = {.rows = items * units_,
                .columns = matrix.panel_count,
                .cell = unit_rows * (format.row_cycles(matrix) + storing) / panels,
                .row_setup = unit_rows * finding + preparing,
-               .column_setup = hides_weights ? 0 : fetching,
+               .column_setup = (hides_weights ? 0 : fetching) + unpacking,
                .block_setup = static_cast<double>(least_block - 1) * finding / 2,
                .most_rows = has_fixed_blocks ? 1 : std::max<int64_t>(most_rows / granule, 1)};
   // Each item reads the weights anew, so the cost of a block that spanned several would be underestimated.
@@ -417,7 +444,8 @@ struct Gemm::Run {
                 bool has_new_weights, Prefetch next_rows = {}) const {
     const PackedMatrix& matrix = *item.matrix;
     const int64_t share = next_rows.start ? next_rows.bytes / matrix.panel_count : 0;
-    for (int64_t index = panels.begin; index < panels.end && rows.dense.count > 0; ++index) {
+    for (int64_t index = multiply_row(rows.dense, matrix, panels, epilogue, item.row + first_row, item.column);
+         index < panels.end && rows.dense.count > 0; ++index) {
       const Panel panel = matrix.panel(index);
       const int64_t bytes = matrix.word_bytes(panel.vectors) * matrix.words;
       const bool fetches_weights = has_new_weights && (share == 0 || index + 1 < panels.end);
@@ -474,8 +502,10 @@ void Gemm::run(ItemSource item_of, RowSource rows_of, const EpilogueArgs& epilog
     const Item item = item_of(0, scratch);
     const std::byte* pointer = nullptr;
     const Rows row = prepare_rows({&pointer, 1, rows_of(0, 0, 1, &pointer, scratch)}, *item.matrix, scratch);
-    for (int64_t index = 0; index < item.matrix->panel_count; ++index)
-      multiply_panel(row, *item.matrix, item.matrix->panel(index), epilogue, item.row, item.column);
+    const PackedMatrix& matrix = *item.matrix;
+    for (int64_t index = multiply_row(row, matrix, {0, matrix.panel_count}, epilogue, item.row, item.column);
+         index < matrix.panel_count; ++index)
+      multiply_panel(row, matrix, matrix.panel(index), epilogue, item.row, item.column);
     return;
   }
   const Split& chosen = skipping.limits && sparse_split_ ? *sparse_split_ : split_;

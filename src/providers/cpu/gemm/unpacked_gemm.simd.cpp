@@ -10,7 +10,8 @@ struct Products {
   typedef T Vector
       __attribute__((vector_size(kVectorBytes)));  // NOLINT(modernize-use-using): GCC needs this form.
   static constexpr int64_t kWidth = kVectorBytes / sizeof(T);
-  static constexpr int kWide = kRegisters == 32 ? 4 : 3;
+  /// Three vectors would just fit 16 registers, but Clang then spills the sums.
+  static constexpr int kWide = kRegisters / 8;
   /// The height of a block of the left-hand matrix, which stays in the cache while the right one goes by: 32
   /// KiB of floats.
   static constexpr int64_t kBlockRows = 128;

@@ -58,12 +58,6 @@ TERCEL_INLINE std::pair<Floats, Floats> split_power(Floats x, float factor) {
   return {bits_as<Floats>(bits_as<Ints>(rounded) << 23), fma(x, splat(factor), kBiased - rounded)};
 }
 
-/// 2^(x * factor) + offset, for the same range.
-TERCEL_INLINE Floats exp2_in_range(Floats x, float factor, float offset) {
-  const auto [power, fraction] = split_power(x, factor);
-  return fma(exp2_of_fraction(fraction), power, splat(offset));
-}
-
 /// Beyond this, e^x is zero or infinite.
 constexpr float kExpRange = 110;
 
@@ -101,7 +95,8 @@ TERCEL_INLINE Floats exp2_plus(Floats x, float offset) {
       _mm512_scalef_ps(_mm512_permutex2var_ps(load(kRoots), native(index), load(kRoots + kLanes)), x);
   return fma(coarse, fma(rest + 2.8564441F, rest, splat(4.121117F)), splat(offset));
 #else
-  return exp2_in_range(x, 1, offset);
+  const auto [power, fraction] = split_power(x, 1);
+  return fma(exp2_of_fraction(fraction), power, splat(offset));
 #endif
 }
 
@@ -185,13 +180,13 @@ TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
 #endif
 }
 
+/// A rational fit for |x| < 8.4. It passes 1 before |x| reaches 9.4, so the ends are exact.
 TERCEL_INLINE Floats tanh(Floats x) {
+  x = clamp(x, -9.4F, 9.4F);
   const Floats square = x * x;
-  const Floats near_zero =  // |x| < 0.6
-      fma(x * square,
-          polynomial(square, -0.00589515447F, 0.0207959689F, -0.0537838296F, 0.133319241F, -0.33333298F), x);
-  const Floats far = 1.0F - 2.0F / exp2_in_range(min(splat(10.0F), abs(x)), 2 * kLog2E, 1);
-  return square < 0.36F ? near_zero : with_sign_of(far, x);
+  return clamp(x * polynomial(square, 1.44577735e-08F, 2.13797154e-05F, 0.00354161381F, 0.134195767F, 1.0F) /
+                   polynomial(square, 8.21992826e-07F, 0.000336142137F, 0.0260514258F, 0.467529005F, 1.0F),
+               -1, 1);
 }
 
 /// Where normal_tail() ends: the tail is below 1e-8 there.

@@ -534,6 +534,7 @@ WeightFormat block_format() {
                 return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns) * kCost);
               },
           .prepare_cycles = (kDigits > 0 ? 4.0 + 4 * kDigits : 1.0) / kLanes,
+          .unpack_cycles = tiles.fused[kBlockVectors] ? 0.3 / kLanes : 0,
           .row_word_bytes = kDigits,
           .prepare_rows = prepare_rows<kBits, kDigits>};
 }
@@ -548,6 +549,8 @@ WeightFormat decoded_format() {
   format.row_cycles = [](const PackedView& matrix) {
     return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns));
   };
+  format.multiply_row = nullptr;
+  format.unpack_cycles = 1.5 / kLanes;
   format.decode = decode;
   format.prepare_rows = [](const PackedView&, Rows& rows, std::byte*, int64_t, void*, float*) {
     rows.other_format = plain_format();

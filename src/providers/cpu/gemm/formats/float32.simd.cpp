@@ -105,6 +105,20 @@ void apply_to_tile(const TileSums& given, const EpilogueArgs& steps, int64_t row
   });
 }
 
+template <int kVectors>
+void multiply_row(const TileJob& job, const std::byte* const* rows, void* destination) {
+  const auto* row = reinterpret_cast<const float*>(rows[0] + job.runs[0]);
+  const auto* weights = reinterpret_cast<const Floats*>(job.panel);
+  Floats sums[kRowVectors];
+  std::memcpy(sums, job.initial, sizeof sums);
+  for (int64_t k = 0; k < job.words; ++k, weights += kVectors) {
+    const Floats a = splat(load<float>(row + k));
+    TERCEL_UNROLL for (int v = 0; v < kRowVectors; ++v) sums[v] =
+        fma(a, weights[v / kVectors * kVectors * job.words + v % kVectors], sums[v]);
+  }
+  std::memcpy(destination, sums, sizeof sums);
+}
+
 }  // namespace
 
 using Format = SimdFormat<struct Float32Weights>;
@@ -113,10 +127,12 @@ template <>
 const Format& compiled<Format, kIsa>() {
   // Without FMA, a product needs a register.
   constexpr int kSpare = kIsa == Isa::Baseline && kRegisters == 16 ? 1 : 0;
+  constexpr TileSet kTiles = make_tiles<FloatMath, kSpare>();
   static constexpr Format kFormat = {{
-      .tiles = make_tiles<FloatMath, kSpare>(),
+      .tiles = kTiles,
       .epilogue = apply_to_tile,
       .multiply_sparse = multiply_sparse<FloatMath>,
+      .multiply_row = multiply_row<kTiles.widest>,
       .row_cycles = one_step_per_word,
       .gather = gather,
       .scale_depths =
