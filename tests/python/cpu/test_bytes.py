@@ -389,6 +389,40 @@ def test_winograd_is_exact(seed, tmp_path):
     net.compare([net("ConvInteger", net.feed(x), weights, zero, zeros, **attributes)], ["int8"], tmp_path)
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_winograd_along_one_axis_is_exact(seed, tmp_path):
+    net = Net(seed)
+    taps, dilation = net.pick(3, 4, 5, 7, 8, 11, 13), net.pick(1, 1, 2, 5)
+    kernel, dilations, sizes = net.pick(
+        *[([taps], [dilation], [net.pick(70, 301, 1000)])] * 3,
+        ([taps, 1], [dilation, 1], [70, 9]),
+        ([2, taps], [1, dilation], [6, 83]),
+        ([2, 2, taps], [1, 1, dilation], [3, 4, 66]),
+    )
+    channels, filters = net.pick(31, 64, 70, 128), net.pick(40, 64, 100)
+    weights, _, zeros = net.weights((filters, channels, *kernel), 0)
+    x = net.feed(net.bytes((net.pick(1, 2), channels, *sizes), net.dtype))
+    zero = net.pick(lambda zero: zero, net.feed)(net.bytes((), net.dtype))
+    pads = [net.pick(0, k // 2 * d, k) for k, d in zip(kernel * 2, dilations * 2, strict=True)]
+    y = net("ConvInteger", x, weights, zero, zeros, pads=pads, dilations=dilations)
+    net.compare([y], ["int8"], tmp_path)
+
+
+@pytest.mark.parametrize(("channels", "fits"), [(1028, True), (1030, False)])
+def test_winograd_along_one_axis_takes_sums_up_to_its_bound(channels, fits):
+    """It keeps 28 bits, which 1,028 channels of eight taps fill."""
+    net = Net(0)
+    weights = np.full((64, channels, 8), -128, np.int8)
+    weights[::2] = 127
+    y = net("ConvInteger", net.feed(np.full((1, channels, 407), 255, np.uint8)), weights)
+    model = make_model(net.nodes, net.feeds, [y], net.constants, 21)
+    sums = 255 * weights.sum((1, 2), np.int32).reshape(1, 64, 1)
+    assert_same(run(model, net.feeds), [np.broadcast_to(sums, (1, 64, 400))], 0, 0)
+    # With VNNI, int8 products are too fast for one axis to pay.
+    if tercel._tercel.isa() in ("avx2", "avx512"):
+        assert ("winograd 1x4" in load(model).profile(net.feeds)[0]["kernel"]) == fits
+
+
 @pytest.mark.parametrize(("channels", "fits"), [(114, True), (116, False)])
 def test_winograd_takes_sums_up_to_its_bound(channels, fits):
     """Its larger tiles keep 26 bits, which 114 channels of the largest products fill."""

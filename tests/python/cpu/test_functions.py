@@ -11,7 +11,7 @@ EDGES = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-45, 1e-39, 3e38, -3e38]
 
 
 FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Elu Expm1 Log Log1p Mish Pow Reciprocal Selu
-Sign Sin Sinh Softplus Softsign Tan"""
+Sign Sin Sinh Softplus Softsign Tan Tanh"""
 
 
 @pytest.mark.parametrize("op", FUNCTIONS.split())
@@ -26,6 +26,17 @@ def test_function(op):
     )
     y = net(op, net.input(x.astype(np.float32)), *[np.float32(3)] * (op == "Pow"))
     assert_same(run(net.model(y), net.feeds), net.expected(y), rtol=1e-6, atol=1e-36)
+
+
+def test_sigmoid_and_tanh_keep_to_their_ranges_and_reach_the_ends():
+    net = Net(0)
+    x = np.linspace(-40, 40, 400_001, dtype=np.float32)
+    name = net.input(x)
+    sigmoid, tanh = net.check(net("Sigmoid", name), net("Tanh", name), rtol=1.5e-6, atol=0)
+    assert sigmoid.max() == tanh.max() == -tanh.min() == 1
+    assert np.all(sigmoid[x > 18] == 1)
+    assert np.all(tanh[x > 9.4] == 1)
+    np.testing.assert_array_equal(tanh, -tanh[::-1])
 
 
 def test_power():

@@ -101,6 +101,17 @@ def test_results_do_not_depend_on_threads(seed):
         np.testing.assert_array_equal(other, first)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_a_single_row_gives_the_bits_that_it_gives_in_a_batch(seed):
+    """Alone, it takes several panels at once."""
+    rng = np.random.default_rng(seed)
+    depth, columns = pick(rng, 1, 9, 24, 300), pick(rng, 32, 60, 64, 136, 253, 384, 1600)
+    x, w, bias = floats(rng, 9, depth), floats(rng, depth, columns), floats(rng, columns)
+    alone, together = (run(*node_model("Gemm", [rows, w, bias], constants=[1, 2]))[0] for rows in (x[:1], x))
+    np.testing.assert_array_equal(alone, together[:1])
+    np.testing.assert_allclose(alone, x[:1].astype(np.float64) @ w + bias, atol=1e-4)
+
+
 ACTIVATIONS = {
     "after a Relu": lambda rng, shape: np.maximum(rng.standard_t(3, shape) * 20, 0),
     "about a zero point": lambda rng, shape: rng.standard_t(3, shape) * 15 + rng.integers(60, 250),

@@ -226,11 +226,12 @@ class Job {
   }
 
   void transform_inputs(const Block& block, Range runs, int64_t group, const EpilogueArgs& args) const {
+    const int64_t words = matrix_.depth / scheme_.segments / scheme_.others;
     for (const TileRun& run : std::span(block.runs).subspan(runs.begin, runs.size())) {
       for (int64_t tap = 0; tap < scheme_.others; ++tap) {
         scheme_.form->input(
             inputs_of(run, group, tap),
-            {block.inputs.data + run.slot * pitch_ + tap * channels(), pitch_, block.inputs.point_stride},
+            {block.inputs.data + run.slot * pitch_ + tap * words, pitch_, block.inputs.point_stride},
             args);
       }
     }
@@ -393,9 +394,7 @@ std::shared_ptr<const Kernel> make(const Lowering& lowering, const Layer& layer,
 
 bool supports(const Layer& layer) {
   const Tensor& weights = layer.weights;
-  if (layer.int8 &&
-      (!has_fast_int16() || weights.rank() != 4 || layer.groups > 1 || layer.window.dilations[1] > 1))
-    return false;
+  if (layer.int8 && (!has_fast_int16() || layer.groups > 1)) return false;
   // The accuracy check on a tile needs several channels, and with few the transforms would not pay anyway.
   return std::min(layer.filters() / layer.groups, weights.dim(1)) >= 8 && weights.rank() <= 2 + kMostAxes;
 }

@@ -12,10 +12,11 @@ TERCEL_INLINE Floats fma(float factor, Floats a, Floats b) { return fma(splat(fa
 /// The identity, for an axis that is not transformed.
 struct OneOutput {
   static constexpr WinogradAxis kAxis = {1, 1, 1, 1, 1};
+  static constexpr uint32_t kFactors[] = {1};
 
-  TERCEL_INLINE static void weights(const Floats* g, Floats* u) { u[0] = g[0]; }
-  TERCEL_INLINE static void input(const Floats* d, Floats* v) { v[0] = d[0]; }
-  TERCEL_INLINE static void output(const Floats* m, Floats* y) { y[0] = m[0]; }
+  TERCEL_INLINE static void weights(const auto* g, auto* u) { u[0] = g[0]; }
+  TERCEL_INLINE static void input(const auto* d, auto* v) { v[0] = d[0]; }
+  TERCEL_INLINE static void output(const auto* m, auto* y) { y[0] = m[0]; }
 };
 
 /// F(2, 3), at the points 0, 1, -1 and infinity.
@@ -188,6 +189,36 @@ struct ExactFourOutputs {
   }
 };
 
+/// F(4, 4) in integers, at 0, 1, -1, 2, -2, 1/2 and -1/2. Weights grow by at most 90 times and inputs by 50
+/// times, so it can transform only one axis.
+struct ExactFourTaps {
+  static constexpr WinogradAxis kAxis = {4, 1, 4, 7, 7, 3};
+  static constexpr uint32_t kFactors[] = {360, 360, 360, 360};
+
+  TERCEL_INLINE static void weights(const Int16s* g, Int16s* u) {
+    const Int16s even[] = {-20 * (g[0] + g[2]), g[0] + 4 * g[2], 16 * g[0] + 4 * g[2]};
+    const Int16s odd[] = {-20 * (g[1] + g[3]), 2 * g[1] + 8 * g[3], 8 * g[1] + 2 * g[3]};
+    u[0] = -90 * g[0];
+    TERCEL_UNROLL for (int i = 0; i < 3; ++i) u[2 * i + 1] = even[i] + odd[i], u[2 * i + 2] = even[i] - odd[i];
+  }
+
+  TERCEL_INLINE static void input(const Int16s* d, Int16s* v) {
+    const auto one = [](const Int16s* x) { return 4 * (x[0] + x[4]) - 17 * x[2]; };
+    const auto two = [](const Int16s* x) { return x[0] - 5 * x[2] + 4 * x[4]; };
+    const auto half = [](const Int16s* x) { return 4 * x[0] - 5 * x[2] + x[4]; };
+    v[0] = 4 * (d[6] - d[0]) + 21 * (d[2] - d[4]);
+    v[1] = one(d + 2) + one(d + 1), v[2] = one(d + 2) - one(d + 1);
+    v[3] = two(d + 2) + 2 * two(d + 1), v[4] = two(d + 2) - 2 * two(d + 1);
+    v[5] = 2 * half(d + 2) + half(d + 1), v[6] = 2 * half(d + 2) - half(d + 1);
+  }
+
+  TERCEL_INLINE static void output(const Words* m, Words* y) {
+    const Words even[] = {m[1] + m[2], m[3] + m[4], m[5] + m[6]}, odd[] = {m[1] - m[2], m[3] - m[4], m[5] - m[6]};
+    y[0] = m[0] + even[0] + even[1] + 8 * even[2], y[1] = odd[0] + 2 * odd[1] + 4 * odd[2];
+    y[2] = even[0] + 4 * even[1] + 2 * even[2], y[3] = odd[0] + 8 * odd[1] + odd[2];
+  }
+};
+
 template <class Axis>
 struct OfWeights {
   static constexpr int kFrom = Axis::kAxis.taps, kTo = Axis::kAxis.weight_points;
@@ -282,9 +313,8 @@ void transform_input(InputTiles tiles, PointRows points, const EpilogueArgs& arg
                        ? load_channels<Vector>(pixel, count, zero)
                        : Vector{};
           },
-          // Rows of int16 are padded to whole vectors, as they are never cut into segments.
           [&](int, int, Vector value) TERCEL_INLINED {
-            store_some(to.next(), bits_as<Floats>(value), kPerWord == 1 ? count : kLanes);
+            store_some(to.next(), bits_as<Floats>(value), (count + kPerWord - 1) / kPerWord);
           });
     });
   };
@@ -377,41 +407,45 @@ TERCEL_INLINE Words exact_quotients(Words multiples, uint32_t factor) {
 }
 
 /// Transforms a few tiles at a time into lines of int32 sums, and passes those to the usual 8-bit epilogue.
-/// The pixels of a line must be consecutive rows of the output.
-template <class Axis>
+template <class Down, class Along>
 int64_t transform_int8_output(PointRows points, const OutputTiles& tiles, const EpilogueArgs& args) {
-  constexpr int kSide = Axis::kAxis.outputs, kMostPixels = 32;
+  constexpr int kHeight = Down::kAxis.outputs, kWidth = Along::kAxis.outputs, kMostPixels = 32;
   const auto* initial = static_cast<const Int8EpilogueArgs&>(args).initial.data + tiles.column;
   const auto vectors = static_cast<int>(points.pitch / kLanes);
-  Words lines[kSide][kMostPixels * (kRegisters / 8)];
+  Words lines[kHeight][kMostPixels * (kRegisters / 8)];
   for (int64_t first = 0; first < tiles.width; first += kMostPixels) {
     const int64_t pixels = min<int64_t>(tiles.width - first, kMostPixels);
-    for (int64_t x = 0; x < pixels; x += kSide, points.data += points.pitch) {
+    for (int64_t x = 0; x < pixels; x += kWidth, points.data += points.pitch) {
       for (int v = 0; v < vectors; ++v) {
         Cursor<const float> from = {points.data + v * kLanes, points.point_stride};
         const auto start = load<Words>(initial + v * kLanes);
-        transform<OfOutput<Axis>, OfOutput<Axis>>(
+        transform<OfOutput<Along>, OfOutput<Down>>(
             [&](int, int) TERCEL_INLINED { return load<Words>(from.next()); },
             [&](int j, int i, Words sums) TERCEL_INLINED {
               lines[i][(x + j) * vectors + v] =
-                  start + exact_quotients(sums, Axis::kFactors[i] * Axis::kFactors[j]);
+                  start + exact_quotients(sums, Down::kFactors[i] * Along::kFactors[j]);
             });
       }
     }
-    for (int64_t y = 0; y < min<int64_t>(tiles.height, kSide); ++y) {
-      kernels<RequantizeKernels>().apply({lines[y], vectors, pixels, tiles.columns}, args,
-                                         tiles.row + y * tiles.line_step + first, tiles.column);
+    // The epilogue takes only consecutive rows of the output.
+    const int64_t together = tiles.pixel_step == 1 ? pixels : 1;
+    for (int64_t y = 0; y < min<int64_t>(tiles.height, kHeight); ++y) {
+      for (int64_t x = 0; x < pixels; x += together) {
+        kernels<RequantizeKernels>().apply({lines[y] + x * vectors, vectors, together, tiles.columns}, args,
+                                           tiles.row + y * tiles.line_step + (first + x) * tiles.pixel_step,
+                                           tiles.column);
+      }
     }
   }
-  return (tiles.width + kSide - 1) / kSide;
+  return (tiles.width + kWidth - 1) / kWidth;
 }
 
 template <class Along, class Down = Along>
 constexpr WinogradForm kForm = {Down::kAxis, Along::kAxis, transform_weights<Floats, Down, Along>,
                                 transform_input<Floats, Down, Along>, transform_output<Down, Along>};
-template <class Axis>
-constexpr WinogradForm kInt8Form = {Axis::kAxis, Axis::kAxis, transform_weights<Int16s, Axis, Axis>,
-                                    transform_input<Int16s, Axis, Axis>, transform_int8_output<Axis>};
+template <class Along, class Down = Along>
+constexpr WinogradForm kInt8Form = {Down::kAxis, Along::kAxis, transform_weights<Int16s, Down, Along>,
+                                    transform_input<Int16s, Down, Along>, transform_int8_output<Down, Along>};
 
 }  // namespace
 
@@ -420,7 +454,7 @@ const WinogradKernels& compiled<WinogradKernels, kIsa>() {
   static constexpr WinogradKernels table = {
       {kForm<TwoOutputs>, kForm<FourOutputs<3>>, kForm<TwoStridedOutputs>, kForm<FourStridedOutputs>,
        kForm<FourOutputs<3>, OneOutput>, kForm<FourOutputs<4>, OneOutput>, kForm<FourOutputs<5>, OneOutput>},
-      {kInt8Form<ExactTwoOutputs>, kInt8Form<ExactFourOutputs>, kInt8Form<TwoStridedOutputs>}};
+      {kInt8Form<ExactTwoOutputs>, kInt8Form<ExactFourOutputs>, kInt8Form<TwoStridedOutputs>, kInt8Form<ExactFourOutputs, OneOutput>, kInt8Form<ExactFourTaps, OneOutput>}};
   return table;
 }
 

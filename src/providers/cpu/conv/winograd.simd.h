@@ -62,7 +62,7 @@ struct WinogradForm {
 };
 
 struct WinogradKernels {
-  WinogradForm float_forms[7], int8_forms[3];
+  WinogradForm float_forms[7], int8_forms[5];
 };
 
 }  // namespace tercel::cpu

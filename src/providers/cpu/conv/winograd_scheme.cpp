@@ -19,9 +19,9 @@ std::vector<WinogradScheme> schemes_for(const Layer& layer) {
   const auto& [float_forms, int8_forms] = kernels<WinogradKernels>();
   for (const WinogradForm& form : layer.int8 ? std::span<const WinogradForm>(int8_forms) : float_forms) {
     const auto fits = [&](int axis, const WinogradAxis& wanted) {
-      // All segments but the last have four taps, and the last may have five.
+      // All segments but the last have four taps, and in floats the last may have five.
       const int64_t taps = form.down.taps > 1 || kernel[axis] <= 3 ? kernel[axis]
-                           : kernel[axis] % 4 == 1                 ? 5
+                           : kernel[axis] % 4 == 1 && !layer.int8 ? 5
                                                                    : 4;
       return taps == wanted.taps && layer.window.strides[axis] == wanted.stride &&
              (wanted.stride == 1 || layer.window.dilations[axis] == 1);
@@ -31,7 +31,7 @@ std::vector<WinogradScheme> schemes_for(const Layer& layer) {
     int down = form.down.taps > 1 ? along - 1 : -1;
     while (down >= 0 && !fits(down, form.down)) --down;
     if (along < 0 || (form.down.taps > 1 && down < 0)) continue;
-    const int64_t segments = form.down.taps > 1 ? 1 : ceil_div(kernel[along] - 1, form.along.outputs);
+    const int64_t segments = 1 + ceil_div(kernel[along] - form.along.taps, form.along.outputs);
     const int64_t others = layer.taps() / kernel[along] / form.down.taps;
     schemes.push_back({&form, down, along, segments, others});
   }

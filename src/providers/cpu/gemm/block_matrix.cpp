@@ -62,9 +62,9 @@ BlockMatrix::BlockMatrix(BlockLayout layout, int64_t depth, int64_t columns, con
                          RowForm form, WeightMemory& memory,
                          FunctionRef<void(int64_t, const BlockColumn&)> read)
     : layout_(std::make_shared<BlockLayout>(layout)),
-      few_rows_(depth, packed_columns(layout, columns)),
-      many_rows_(few_rows_) {
-  PackedMatrix& packed = few_rows_;
+      quantized_(depth, packed_columns(layout, columns)),
+      decoded_(quantized_) {
+  PackedMatrix& packed = quantized_;
   packed.parameters = layout_.get();
   packed.panel_count = ceil_div(packed.vectors, kBlockVectors);
   packed.vectors = packed.panel_count * kBlockVectors;
@@ -90,14 +90,13 @@ BlockMatrix::BlockMatrix(BlockLayout layout, int64_t depth, int64_t columns, con
 
   const BlockKernels& blocks = kernels<BlockKernels>();
   packed.format = &blocks.decoded;
-  many_rows_ = packed;
+  decoded_ = packed;
   if (layout.levels) return;
   packed.format =
       &(layout.is_gated ? blocks.gated : blocks.formats[static_cast<int>(form)])[layout.bits == 8];
   const int64_t digits = packed.format->row_word_bytes;
   packed.row_word_bytes =
       digits > 0 ? digits * (sizeof(GroupHeader) + layout.group_size) : sizeof(float) * layout.group_size;
-  if (packed.format->row_cycles(packed) < blocks.decoded.row_cycles(packed)) many_rows_ = packed;
 }
 
 int BlockMatrix::vectors_for(const Tensor& parameters) {
@@ -109,7 +108,7 @@ int BlockMatrix::vectors_for(const Tensor& parameters) {
 }
 
 void BlockMatrix::pack_column(const Panel& panel, int64_t place, const BlockColumn& source) const {
-  const int64_t lanes = few_rows_.lanes, words = layout_->group_size * layout_->bits / 32;
+  const int64_t lanes = quantized_.lanes, words = layout_->group_size * layout_->bits / 32;
   auto* to = reinterpret_cast<uint32_t*>(panel.data);
   const auto put = [&](float value, int vectors) {
     const auto bits = std::bit_cast<uint32_t>(value);
@@ -126,9 +125,10 @@ void BlockMatrix::pack_column(const Panel& panel, int64_t place, const BlockColu
 }
 
 const PackedMatrix& BlockMatrix::for_rows(int64_t rows) const {
-  // From this many rows of floats, as measured, it pays to decode a panel once for the plain micro-kernel.
-  constexpr int64_t kDecodingRows = 12;
-  return rows < kDecodingRows ? few_rows_ : many_rows_;
+  const auto cycles = [&](const PackedMatrix& matrix) {
+    return static_cast<double>(rows) * matrix.format->row_cycles(matrix) + matrix.unpacking_cycles();
+  };
+  return cycles(decoded_) < cycles(quantized_) ? decoded_ : quantized_;
 }
 
 BlockGemm::BlockGemm(int64_t rows, const BlockMatrix& weights)

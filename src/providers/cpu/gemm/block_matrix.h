@@ -33,8 +33,8 @@ class BlockMatrix {
 
   /// The packed matrices point at this layout.
   std::shared_ptr<const BlockLayout> layout_;
-  /// These two share their memory, and may differ in their format.
-  PackedMatrix few_rows_, many_rows_;
+  /// These two share their memory. The second decodes each panel to floats, which only many rows repay.
+  PackedMatrix quantized_, decoded_;
 };
 
 /// A plan to multiply a given number of rows by a BlockMatrix.

@@ -333,12 +333,11 @@ Gemm::Gemm(int64_t items, int64_t rows, const PackedMatrix& matrix, int64_t gran
   // in a Loop's body, are mostly still there, and are only read.
   const bool are_small = 8 * matrix.bytes() <= machine().l2_bytes;
   const Cycles fetching = (are_small ? 0.5 : 2) * Machine::pass_over(matrix.bytes() / 4) / panels;
-  const Cycles unpacking = format.unpack_cycles * static_cast<double>(matrix.depth * matrix.columns) / panels;
   Grid grid = {.rows = items * units_,
                .columns = matrix.panel_count,
                .cell = unit_rows * (format.row_cycles(matrix) + storing) / panels,
                .row_setup = unit_rows * finding + preparing,
-               .column_setup = (hides_weights ? 0 : fetching) + unpacking,
+               .column_setup = (hides_weights ? 0 : fetching) + matrix.unpacking_cycles() / panels,
                .block_setup = static_cast<double>(least_block - 1) * finding / 2,
                .most_rows = has_fixed_blocks ? 1 : std::max<int64_t>(most_rows / granule, 1)};
   // Each item reads the weights anew, so the cost of a block that spanned several would be underestimated.

@@ -43,6 +43,7 @@ struct PackedMatrix : PackedView {
   void encode(const Panel& target, void* plain) const;
 
   bool can_scale_depths() const { return format->is_scaled() || format->scale_depths; }
+  Cycles unpacking_cycles() const { return format->unpack_cycles * static_cast<double>(depth * columns); }
 
   std::shared_ptr<const Buffer> owner;
 };

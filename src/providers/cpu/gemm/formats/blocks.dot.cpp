@@ -550,7 +550,8 @@ WeightFormat decoded_format() {
     return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns));
   };
   format.multiply_row = nullptr;
-  format.unpack_cycles = 1.5 / kLanes;
+  // As measured with both 8 and 16 lanes: the stores bound it.
+  format.unpack_cycles = 0.3;
   format.decode = decode;
   format.prepare_rows = [](const PackedView&, Rows& rows, std::byte*, int64_t, void*, float*) {
     rows.other_format = plain_format();
