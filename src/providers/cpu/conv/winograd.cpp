@@ -231,8 +231,7 @@ class Job {
       for (int64_t tap = 0; tap < scheme_.others; ++tap) {
         scheme_.form->input(
             inputs_of(run, group, tap),
-            {block.inputs.data + run.slot * pitch_ + tap * words, pitch_, block.inputs.point_stride},
-            args);
+            {block.inputs.data + run.slot * pitch_ + tap * words, pitch_, block.inputs.point_stride}, args);
       }
     }
     if (!matrix_.format->is_scaled()) return;

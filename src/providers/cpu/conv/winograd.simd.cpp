@@ -199,7 +199,8 @@ struct ExactFourTaps {
     const Int16s even[] = {-20 * (g[0] + g[2]), g[0] + 4 * g[2], 16 * g[0] + 4 * g[2]};
     const Int16s odd[] = {-20 * (g[1] + g[3]), 2 * g[1] + 8 * g[3], 8 * g[1] + 2 * g[3]};
     u[0] = -90 * g[0];
-    TERCEL_UNROLL for (int i = 0; i < 3; ++i) u[2 * i + 1] = even[i] + odd[i], u[2 * i + 2] = even[i] - odd[i];
+    TERCEL_UNROLL for (int i = 0; i < 3; ++i) u[2 * i + 1] = even[i] + odd[i],
+                                                        u[2 * i + 2] = even[i] - odd[i];
   }
 
   TERCEL_INLINE static void input(const Int16s* d, Int16s* v) {
@@ -213,7 +214,8 @@ struct ExactFourTaps {
   }
 
   TERCEL_INLINE static void output(const Words* m, Words* y) {
-    const Words even[] = {m[1] + m[2], m[3] + m[4], m[5] + m[6]}, odd[] = {m[1] - m[2], m[3] - m[4], m[5] - m[6]};
+    const Words even[] = {m[1] + m[2], m[3] + m[4], m[5] + m[6]},
+                odd[] = {m[1] - m[2], m[3] - m[4], m[5] - m[6]};
     y[0] = m[0] + even[0] + even[1] + 8 * even[2], y[1] = odd[0] + 2 * odd[1] + 4 * odd[2];
     y[2] = even[0] + 4 * even[1] + 2 * even[2], y[3] = odd[0] + 8 * odd[1] + odd[2];
   }
@@ -454,7 +456,8 @@ const WinogradKernels& compiled<WinogradKernels, kIsa>() {
   static constexpr WinogradKernels table = {
       {kForm<TwoOutputs>, kForm<FourOutputs<3>>, kForm<TwoStridedOutputs>, kForm<FourStridedOutputs>,
        kForm<FourOutputs<3>, OneOutput>, kForm<FourOutputs<4>, OneOutput>, kForm<FourOutputs<5>, OneOutput>},
-      {kInt8Form<ExactTwoOutputs>, kInt8Form<ExactFourOutputs>, kInt8Form<TwoStridedOutputs>, kInt8Form<ExactFourOutputs, OneOutput>, kInt8Form<ExactFourTaps, OneOutput>}};
+      {kInt8Form<ExactTwoOutputs>, kInt8Form<ExactFourOutputs>, kInt8Form<TwoStridedOutputs>,
+       kInt8Form<ExactFourOutputs, OneOutput>, kInt8Form<ExactFourTaps, OneOutput>}};
   return table;
 }
 

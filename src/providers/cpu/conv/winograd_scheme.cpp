@@ -21,7 +21,7 @@ std::vector<WinogradScheme> schemes_for(const Layer& layer) {
     const auto fits = [&](int axis, const WinogradAxis& wanted) {
       // All segments but the last have four taps, and in floats the last may have five.
       const int64_t taps = form.down.taps > 1 || kernel[axis] <= 3 ? kernel[axis]
-                           : kernel[axis] % 4 == 1 && !layer.int8 ? 5
+                           : kernel[axis] % 4 == 1 && !layer.int8  ? 5
                                                                    : 4;
       return taps == wanted.taps && layer.window.strides[axis] == wanted.stride &&
              (wanted.stride == 1 || layer.window.dilations[axis] == 1);

@@ -16,7 +16,8 @@ namespace tercel::cpu {
 
 inline constexpr int kMostTileVectors = 4;
 inline constexpr int kMostTileRows = 8;
-/// A single row needs this many sums to keep two multipliers of four cycles busy, which is more than a panel has.
+/// A single row needs this many sums to keep two multipliers of four cycles busy, which is more than a panel
+/// has.
 inline constexpr int kRowVectors = 8;
 /// With the widest vectors, of 16 lanes.
 inline constexpr int kMostPanelColumns = kMostTileVectors * 16;
@@ -188,8 +189,8 @@ struct WeightFormat {
   /// The kernel that skips zeros, epilogue included. It may be null.
   void (*multiply_sparse)(const SparseJob& job, const EpilogueArgs& args, int64_t row,
                           int64_t column) = nullptr;
-  /// Multiplies one contiguous row by kRowVectors vectors, which are consecutive panels of the full width. The
-  /// sums are those of the micro-kernels, to the bit. It may be null.
+  /// Multiplies one contiguous row by kRowVectors vectors, which are consecutive panels of the full width.
+  /// The sums are those of the micro-kernels, to the bit. It may be null.
   Microkernel multiply_row = nullptr;
   bool has_integer_sums = false;
   /// The cost of multiplying one row, or kNever; and the cost of preparing one element of a row.

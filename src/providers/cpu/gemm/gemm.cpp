@@ -45,13 +45,12 @@ TileJob piece_of(const Stencil& stencil, const PackedMatrix& matrix, const Panel
           .parameters = matrix.parameters};
 }
 
-/// Spreads a prefetch over the steps of `tiles` tiles, at no more than a cache line a step. A scaled format's
-/// step may be two words.
-void aim_prefetch(TileJob& job, const WeightFormat& format, int64_t tiles, Prefetch next) {
+/// Spreads a prefetch over the steps of `tiles` tiles. It goes no faster than they read their own panel.
+void aim_prefetch(TileJob& job, int64_t word_bytes, int64_t tiles, Prefetch next) {
   if (!next.start) return;
   job.prefetch = next.start;
-  const int64_t most = format.is_scaled() ? kAlignment / 2 : kAlignment, steps = tiles * job.words;
-  job.prefetch_step = next.bytes >= most * steps ? most : ceil_div(next.bytes, steps);
+  const int64_t steps = tiles * job.words;
+  job.prefetch_step = next.bytes >= word_bytes * steps ? word_bytes : ceil_div(next.bytes, steps);
 }
 
 /// WebAssembly has no prefetch instruction, so there a panel is read before it is needed. Reading it in one
@@ -118,7 +117,7 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const WeightFormat&
     if (tile_count > 1 && !stays_cached(matrix)) read_ahead(job.panel, bytes);
     const bool is_last = end == matrix.words;
     if (rows.count > 1) {
-      aim_prefetch(job, format, tile_count,
+      aim_prefetch(job, matrix.word_bytes(panel.vectors), tile_count,
                    is_last ? Prefetch{next.start, sums ? std::min(next.bytes, bytes) : next.bytes}
                            : Prefetch{job.panel + bytes, bytes});
     } else if (!stays_cached(matrix)) {
@@ -177,7 +176,8 @@ Prefetch span_of(const Rows& rows, int64_t row_bytes) {
 }
 
 /// Multiplies a single row by several panels at a time, as far as it can, and returns the first panel that is
-/// left. That pays for weights in the threads' own caches, which arrive faster than one panel's sums take them.
+/// left. That pays for weights in the threads' own caches, which arrive faster than one panel's sums take
+/// them.
 int64_t multiply_row(const Rows& rows, const PackedMatrix& matrix, Range panels, const EpilogueArgs& epilogue,
                      int64_t row, int64_t column) {
   const WeightFormat& format = *matrix.format;
@@ -188,7 +188,8 @@ int64_t multiply_row(const Rows& rows, const PackedMatrix& matrix, Range panels,
   for (const int64_t step = kRowVectors / format.tiles.widest; panels.size() >= step; panels.begin += step) {
     const Panel panel = matrix.panel(panels.begin);
     alignas(kAlignment) float sums[kMostRowColumns];
-    format.multiply_row(piece_of(rows.stencil, matrix, panel, 0, initial_of(matrix, panel)), rows.pointers, sums);
+    format.multiply_row(piece_of(rows.stencil, matrix, panel, 0, initial_of(matrix, panel)), rows.pointers,
+                        sums);
     const int64_t columns = std::min<int64_t>(kRowVectors * matrix.lanes, matrix.columns - panel.column);
     format.epilogue({sums, kRowVectors, 1, columns}, epilogue, row, column + panel.column);
   }
@@ -288,7 +289,8 @@ void sum_panels(const Rows& rows, int64_t row_stride, std::span<const PackedMatr
     int64_t run = 0;
     TileJob job = piece_of({&run, 1, first.words}, first, panel, word, kZeros.data());
     const int64_t offset = job.panel - first.data, bytes = job.words * first.word_bytes(panel.vectors);
-    aim_prefetch(job, *first.format, ceil_div(rows.count, tiles.tallest[panel.vectors]), {after, bytes});
+    aim_prefetch(job, first.word_bytes(panel.vectors), ceil_div(rows.count, tiles.tallest[panel.vectors]),
+                 {after, bytes});
     for (int64_t i = 0; i < std::ssize(matrices); ++i, run += 4 * row_stride) {
       job.panel = matrices[i].data + offset;
       job.prefetch = i + 1 < std::ssize(matrices) ? matrices[i + 1].data + offset : after;
@@ -443,7 +445,8 @@ struct Gemm::Run {
                 bool has_new_weights, Prefetch next_rows = {}) const {
     const PackedMatrix& matrix = *item.matrix;
     const int64_t share = next_rows.start ? next_rows.bytes / matrix.panel_count : 0;
-    for (int64_t index = multiply_row(rows.dense, matrix, panels, epilogue, item.row + first_row, item.column);
+    for (int64_t index =
+             multiply_row(rows.dense, matrix, panels, epilogue, item.row + first_row, item.column);
          index < panels.end && rows.dense.count > 0; ++index) {
       const Panel panel = matrix.panel(index);
       const int64_t bytes = matrix.word_bytes(panel.vectors) * matrix.words;

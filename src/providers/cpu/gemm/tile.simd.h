@@ -36,6 +36,18 @@ struct FloatMath {
   TERCEL_INLINE static Floats to_floats(Floats sums) { return sums; }
 };
 
+/// Prefetches `step` bytes for each of kWords words, and moves on. With many tiles to share the work, one
+/// cache line covers that. With few, it can be as much as the panel's own words take.
+template <int kWords, int kVectors>
+TERCEL_INLINE void prefetch_along(const std::byte*& next, int64_t step) {
+  __builtin_prefetch(next, 0, 2);
+  if (__builtin_expect(kWords * step > 64, 0)) {
+    TERCEL_UNROLL for (int at = 64; at < kWords * kVectors * kVectorBytes; at += 64)
+        __builtin_prefetch(next + at, 0, 2);
+  }
+  next += kWords * step;
+}
+
 /// A block of sums in registers.
 template <class Math, int kVectors, int kRows>
 struct Tile {
@@ -104,10 +116,7 @@ struct Tile {
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = row_pointers[r];
     const std::byte* panel = job.panel;
     const int64_t* run = job.runs;
-    // A long step prefetches once for every four words. A single row is bound by memory, and does so for
-    // each.
-    constexpr int kFetches = kRows == 1 ? kStep : (kStep + 3) / 4;
-    const int64_t prefetch_step = kStep / kFetches * job.prefetch_step;
+    const int64_t prefetch_step = job.prefetch_step;
     int64_t offset = *run + kWordBytes * job.skipped;
     int64_t words = min(job.run_words - job.skipped, job.words);
     for (int64_t left = job.words;; offset = *++run, words = min(job.run_words, left)) {
@@ -116,8 +125,7 @@ struct Tile {
         const int64_t whole_end = end - (words & (kLanes - 1)) * 4;
         _Pragma("GCC unroll 1") for (; offset != whole_end; offset += kVectorBytes) {
           asm("" : "+r"(offset));
-          __builtin_prefetch(prefetch, 0, 2);
-          prefetch += kLanes * prefetch_step;
+          prefetch_along<kLanes, kVectors>(prefetch, prefetch_step);
           step_by_lanes<kLanes>(rows, offset, panel);
         }
       }
@@ -126,8 +134,7 @@ struct Tile {
           // The empty asm makes the compiler keep one index for all rows. Otherwise it sets up a pointer for
           // each row at every run.
           asm("" : "+r"(offset));
-          TERCEL_UNROLL for (int i = 0; i < kFetches; ++i, prefetch += prefetch_step)
-              __builtin_prefetch(prefetch, 0, 2);
+          prefetch_along<kStep, kVectors>(prefetch, prefetch_step);
           step(rows, offset, panel);
           offset += kWordBytes * kStep;
         }

@@ -66,7 +66,7 @@ struct ClippedMath {
     TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = row_pointers[r];
     const auto* panel = reinterpret_cast<const Ints*>(job.panel);
     int64_t offset = 4 * job.skipped;
-    const int64_t end = offset + 4 * job.words, prefetch_step = 2 * job.prefetch_step;
+    const int64_t end = offset + 4 * job.words, prefetch_step = job.prefetch_step;
     if (job.initial) {
       TERCEL_UNROLL for (int r = 0; r < kRows; ++r) start_row<kVectors>(job, rows[r], sums + r * kVectors);
       panel += kGroupWords * kVectors;
@@ -75,9 +75,9 @@ struct ClippedMath {
     const std::byte* prefetch = job.prefetch;
     _Pragma("GCC unroll 1") for (; offset != end; offset += kGroupBytes) {
       asm("" : "+r"(offset), "+r"(sums));
+      prefetch_along<kGroupWords, kVectors>(prefetch, prefetch_step);
       Int16s parts[kRows][kVectors];
       TERCEL_UNROLL for (int word = 0; word < kGroupWords; ++word, panel += kVectors) {
-        if (word % 2 == 0) __builtin_prefetch(std::exchange(prefetch, prefetch + prefetch_step), 0, 2);
         Ints b[kVectors];
         TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) b[v] = panel[v];
         TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
