@@ -16,9 +16,9 @@ const float* initial_of(const PackedMatrix& matrix, const Panel& panel) {
   return matrix.initial ? static_cast<float*>(matrix.initial) + panel.column : kZeros.data();
 }
 
-/// A single row leaves no time to fetch the next panel, so it prefetches its own, this far ahead. Distances
-/// from 2 to 8 KiB measured alike. For weights that are in the cache, any prefetch only slows it.
-constexpr int64_t kSingleRowPrefetchBytes = 4096;
+/// A single tile is bound by memory, and so prefetches along its own weights, this far ahead. As measured, a
+/// shorter distance loses from the last-level cache, and a whole panel from main memory.
+constexpr int64_t kSingleTilePrefetchBytes = 16384;
 
 /// Weights stay in the second-level cache, while rows stream past, if they take at most 40% of it.
 bool stays_cached(const PackedMatrix& matrix) { return 5 * matrix.bytes() <= 2 * machine().l2_bytes; }
@@ -116,13 +116,13 @@ void run_panel(const Rows& rows, const PackedMatrix& matrix, const WeightFormat&
     const int64_t bytes = job.words * matrix.word_bytes(panel.vectors);
     if (tile_count > 1 && !stays_cached(matrix)) read_ahead(job.panel, bytes);
     const bool is_last = end == matrix.words;
-    if (rows.count > 1) {
+    if (tile_count == 1 && !stays_cached(matrix)) {
+      job.prefetch += kSingleTilePrefetchBytes;
+      job.prefetch_step = matrix.word_bytes(panel.vectors);
+    } else if (rows.count > 1) {
       aim_prefetch(job, matrix.word_bytes(panel.vectors), tile_count,
                    is_last ? Prefetch{next.start, sums ? std::min(next.bytes, bytes) : next.bytes}
                            : Prefetch{job.panel + bytes, bytes});
-    } else if (!stays_cached(matrix)) {
-      job.prefetch += kSingleRowPrefetchBytes;
-      job.prefetch_step = matrix.word_bytes(panel.vectors);
     }
     if (is_last) break;
     run_tiles(job, tiles, panel.vectors, matrix.lanes, rows.pointers, rows.count, sums);
