@@ -51,8 +51,7 @@ struct BlockWeights {
   int64_t depth, columns;
   /// Fills in a column, on any thread.
   std::function<void(int64_t, const BlockColumn&)> read;
-  /// Whether the rows may be rounded to 8 bits.
-  bool rounds_rows = false;
+  RowForm row_form = RowForm::Floats;
 };
 
 struct Layer {

@@ -53,7 +53,7 @@ def rounded_to_int8(a, group):
     return np.concatenate(parts, -1)
 
 
-@pytest.mark.parametrize("accuracy_level", [0, 4])
+@pytest.mark.parametrize("accuracy_level", [0, 1, 4])
 @pytest.mark.parametrize("seed", range(40))
 def test_matmul_nbits(seed, accuracy_level):
     rng = np.random.default_rng(seed)
@@ -116,6 +116,35 @@ def test_matmul_nbits_on_extreme_rows(accuracy_level):
     inputs = [a, np.full((3, 1, 128), 255, np.uint8), np.ones((3, 1), np.float32), np.zeros((3, 1), np.uint8)]
     settings = {"K": 128, "N": 3, "bits": 8, "block_size": 128, "accuracy_level": accuracy_level}
     check(*node_model("MatMulNBits", inputs, constants=[1, 2, 3], domain=MS, **settings))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_matmul_nbits_keeps_the_precision_of_float32(seed):
+    """Its rows may become 24-bit integers, but not those with an infinity or those that are tiny."""
+    rng = np.random.default_rng(seed)
+    rows, bits, block_size = pick(rng, 4, 7, 40), pick(rng, 4, 4, 8), pick(rng, 16, 32, 128)
+    a = floats(rng, rows, 256) * 10 ** rng.uniform(-15, 15, (rows, 1)).astype(np.float32)
+    a[:, 7] *= 1000
+    codes = rng.integers(0, 2**bits, (70, 256), np.uint8)
+    scales = floats(rng, 70, 256 // block_size) / 2**bits
+    weights = ((codes - 2.0 ** (bits - 1)) * np.repeat(scales, block_size, 1)).T
+    packed = (codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4).reshape(*scales.shape, -1)
+    settings = {"K": 256, "N": 70, "bits": bits, "block_size": block_size}
+
+    def multiply(x):
+        return run(*node_model("MatMulNBits", [x, packed, scales], constants=[1, 2], domain=MS, **settings))[
+            0
+        ]
+
+    usual = multiply(a)
+    a[1], a[2, 100] = floats(rng, 256) * 1e-33, -np.inf
+    y = multiply(a)
+    with np.errstate(invalid="ignore"):
+        exact = a.astype(np.float64) @ weights
+    np.testing.assert_array_equal(y[2], exact[2])
+    np.testing.assert_array_equal(np.delete(y, [1, 2], 0), np.delete(usual, [1, 2], 0))
+    y, exact = np.delete(y, 2, 0), np.delete(exact, 2, 0)
+    assert (np.linalg.norm(y - exact, axis=1) < 1e-6 * np.linalg.norm(exact, axis=1)).all()
 
 
 @pytest.mark.parametrize("bits", [4, 8])

@@ -81,7 +81,7 @@ BlockWeights nbits_weights(const Node& node) {
         to.zero_points[group] = format.zero_point(zeros ? &*zeros : nullptr, column, group >> sharing);
     }
   };
-  return {layout, format.depth, format.columns, read, node.attributes.integer("accuracy_level", 0) == 4};
+  return {layout, format.depth, format.columns, read, row_form_of(node.attributes)};
 }
 
 std::vector<float> nbits_bias(const Node& node) {
@@ -107,10 +107,10 @@ bool fuse_gated(Fuser& fuser, Node& node) {
   const Node &gate = mul == next ? *partner : node, &up = mul == next ? node : *partner;
   const BlockWeights gates = nbits_weights(gate), ups = nbits_weights(up);
   const auto form = [](const BlockWeights& w) {
-    return std::tuple(w.rounds_rows, w.depth, w.columns, w.layout.bits, w.layout.group_size,
+    return std::tuple(w.row_form, w.depth, w.columns, w.layout.bits, w.layout.group_size,
                       w.layout.zero_vectors);
   };
-  if (!gates.rounds_rows || form(gates) != form(ups)) return false;
+  if (gates.row_form != RowForm::Int8 || form(gates) != form(ups)) return false;
 
   BlockWeights both = gates;
   both.layout.is_gated = true;

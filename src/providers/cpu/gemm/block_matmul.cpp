@@ -8,11 +8,12 @@ namespace {
 class BlockMatMul final : public Kernel {
  public:
   BlockMatMul(const Lowering& lowering, const Layer& layer, const BlockWeights& blocks)
-      : weights_(blocks.layout, blocks.depth, blocks.columns, layer.affine.bias,
-                 blocks.rounds_rows ? RowForm::Int8 : RowForm::Floats, lowering.memory, blocks.read),
+      : weights_(blocks.layout, blocks.depth, blocks.columns, layer.affine.bias, blocks.row_form,
+                 lowering.memory, blocks.read),
         columns_(blocks.columns),
         epilogue_(layer.epilogue),
-        label_(format("MatMul {}-bit blocks{}{}", blocks.layout.bits, blocks.rounds_rows ? " in int8" : "",
+        label_(format("MatMul {}-bit blocks{}{}", blocks.layout.bits,
+                      blocks.row_form == RowForm::Int8 ? " in int8" : "",
                       blocks.layout.is_gated ? ", gated" : "")) {}
 
   Work bind(BindContext& context) const override {

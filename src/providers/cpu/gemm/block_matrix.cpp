@@ -1,10 +1,13 @@
 #include "providers/cpu/gemm/block_matrix.h"
 
+#include <atomic>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "core/convert.h"
 #include "core/streams.h"
+#include "providers/cpu/gemm/int8.simd.h"
 
 namespace tercel::cpu {
 namespace {
@@ -56,7 +59,28 @@ void multiply_row(const float* row, const PackedMatrix& matrix, const EpilogueAr
   } while (tasks.next());
 }
 
+/// Whether 24-bit integers are as good as floats for this row. They cannot hold an infinity, and the scales
+/// of a tiny row would underflow.
+bool fits_int24(const float* row, int64_t depth) {
+  const auto [least, most] = kernels<Int8MapKernels>().bounds({row, 0}, {1, depth});
+  const float peak = std::max(-least, most);
+  return peak == 0 || (peak > 1e-20F && peak < INFINITY);
+}
+
+bool all_fit_int24(Pitched<const float> rows, int64_t count, int64_t depth) {
+  std::atomic<bool> all = true;
+  split_each(count, Machine::pass_over(depth) / 2, [&](int64_t row) {
+    if (!fits_int24(rows.at(row), depth)) all = false;
+  });
+  return all;
+}
+
 }  // namespace
+
+RowForm row_form_of(const Attributes& attributes) {
+  const int64_t level = attributes.integer("accuracy_level", 0);
+  return level == 1 ? RowForm::Floats : level == 4 ? RowForm::Int8 : RowForm::Int24;
+}
 
 BlockMatrix::BlockMatrix(BlockLayout layout, int64_t depth, int64_t columns, const std::vector<float>& bias,
                          RowForm form, WeightMemory& memory,
@@ -132,11 +156,22 @@ const PackedMatrix& BlockMatrix::for_rows(int64_t rows) const {
 }
 
 BlockGemm::BlockGemm(int64_t rows, const BlockMatrix& weights)
-    : matrix_(weights.for_rows(rows)),
+    : rows_(rows),
+      weights_(weights),
+      matrix_(weights.for_rows(rows)),
       plan_(rows == 1 && can_stream(matrix_) ? decltype(plan_)(split_row(matrix_))
                                              : Gemm(1, rows, matrix_, granule_of(matrix_))) {}
 
 void BlockGemm::run(Pitched<const float> rows, const EpilogueArgs& epilogue) const {
+  if (matrix_.format->row_word_bytes == kInt24Digits && !all_fit_int24(rows, rows_, matrix_.depth)) {
+    // Each row goes on its own, so that the others still give the same bits.
+    for (int64_t row = 0; row < rows_; ++row) {
+      const PackedMatrix& matrix =
+          fits_int24(rows.at(row), matrix_.depth) ? matrix_ : weights_.for_any_rows();
+      Gemm(1, 1, matrix).run({rows.at(row), 0}, matrix, epilogue, row);
+    }
+    return;
+  }
   if (const auto* gemm = std::get_if<Gemm>(&plan_)) return gemm->run(rows, matrix_, epilogue);
   // These are captured by value where they can be, since each reference that another core follows is a cache
   // miss.

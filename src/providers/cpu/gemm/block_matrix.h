@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "graph/attributes.h"
 #include "providers/cpu/gemm/blocks.simd.h"
 #include "providers/cpu/gemm/gemm.h"
 
@@ -14,6 +15,9 @@ struct BlockColumn {
   float* scales;
   float* zero_points;
 };
+
+/// What a node's `accuracy_level` allows. Level 1 asks for float32 by name, and level 4 for int8.
+RowForm row_form_of(const Attributes& attributes);
 
 class BlockMatrix {
  public:
@@ -27,6 +31,8 @@ class BlockMatrix {
 
   /// The weights, in the format that suits a Gemm of so many rows.
   const PackedMatrix& for_rows(int64_t rows) const;
+  /// The weights in a format that takes any floats.
+  const PackedMatrix& for_any_rows() const { return decoded_; }
 
  private:
   void pack_column(const Panel& panel, int64_t place, const BlockColumn& source) const;
@@ -45,6 +51,8 @@ class BlockGemm {
   void run(Pitched<const float> rows, const EpilogueArgs& epilogue) const;
 
  private:
+  int64_t rows_;
+  const BlockMatrix& weights_;
   const PackedMatrix& matrix_;
   /// A single row needs none of the Gemm's blocking, so each thread just streams its share of the weights.
   std::variant<Gemm, Split> plan_;

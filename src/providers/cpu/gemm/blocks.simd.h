@@ -44,6 +44,8 @@ enum class RowForm : uint8_t {
   Int24,
 };
 
+inline constexpr int kInt24Digits = 3;
+
 /// In a row of integers, this comes before the codes of each group. Each digit makes a row of its own.
 struct GroupHeader {
   float scale;

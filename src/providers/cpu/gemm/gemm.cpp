@@ -517,8 +517,9 @@ void Gemm::run(ItemSource item_of, RowSource rows_of, const EpilogueArgs& epilog
   chosen.run([run](Split::Tasks& tasks) { run.work(tasks); });
 }
 
-void Gemm::run(Pitched<const float> rows, const PackedMatrix& matrix, const EpilogueArgs& epilogue) const {
-  run([&](int64_t, Scratch&) { return Item{&matrix}; },
+void Gemm::run(Pitched<const float> rows, const PackedMatrix& matrix, const EpilogueArgs& epilogue,
+               int64_t row) const {
+  run([&](int64_t, Scratch&) { return Item{&matrix, row}; },
       [rows, &matrix](int64_t, int64_t begin, int64_t end, const std::byte** pointers, Scratch&) {
         point_at_rows(rows.at(begin), rows.pitch, end - begin, pointers);
         return contiguous(matrix.depth);

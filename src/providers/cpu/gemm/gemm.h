@@ -75,8 +75,9 @@ class Gemm {
       FunctionRef<Stencil(int64_t item, int64_t begin, int64_t end, const std::byte** pointers, Scratch&)>;
 
   void run(ItemSource item_of, RowSource rows_of, const EpilogueArgs& epilogue, Skipping skipping = {}) const;
-  /// For one item, whose rows lie `rows.pitch` apart.
-  void run(Pitched<const float> rows, const PackedMatrix& matrix, const EpilogueArgs& epilogue) const;
+  /// For one item, whose rows lie `rows.pitch` apart. Its first result goes to `row` of the output.
+  void run(Pitched<const float> rows, const PackedMatrix& matrix, const EpilogueArgs& epilogue,
+           int64_t row = 0) const;
 
  private:
   struct Run;

@@ -68,9 +68,7 @@ std::vector<Weights> pack_experts(const Node& node, const ExpertLayer& layer, We
           ? smallest_format(view_of(layer, 0, layer.weights.dim(0) * layer.columns), plain_format())
           : nullptr;
   std::vector<Weights> experts;
-  // Level 1 asks for float32 by name, and level 4 allows int8.
-  const int64_t level = node.attributes.integer("accuracy_level", 0);
-  const RowForm form = level == 1 ? RowForm::Floats : level == 4 ? RowForm::Int8 : RowForm::Int24;
+  const RowForm form = row_form_of(node.attributes);
   for (int64_t expert = 0; expert < layer.weights.dim(0); ++expert) {
     const int64_t first = expert * layer.columns;
     experts.push_back(layer.bits == 0

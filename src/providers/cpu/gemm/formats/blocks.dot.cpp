@@ -564,7 +564,7 @@ WeightFormat decoded_format() {
 template <>
 const BlockKernels& compiled<BlockKernels, kIsa>() {
   // Where int8 must be widened to be multiplied, three digits are slower than floats.
-  constexpr int kDigits = (kHasDotBytes || kSumsInInt16<4>) && kIsa != Isa::Baseline ? 3 : 0;
+  constexpr int kDigits = (kHasDotBytes || kSumsInInt16<4>) && kIsa != Isa::Baseline ? kInt24Digits : 0;
   static const BlockKernels table = {
       {{block_format<4, 0>(), block_format<8, 0>()},
        {block_format<4, 1>(), block_format<8, 1>()},
