@@ -397,7 +397,7 @@ def test_winograd_along_one_axis_is_exact(seed, tmp_path):
         *[([taps], [dilation], [net.pick(70, 301, 1000)])] * 3,
         ([taps, 1], [dilation, 1], [70, 9]),
         ([2, taps], [1, dilation], [6, 83]),
-        ([2, 2, taps], [1, 1, dilation], [3, 4, 66]),
+        ([3, 3], [2, dilation], [20, 50]),
     )
     channels, filters = net.pick(31, 64, 70, 128), net.pick(40, 64, 100)
     weights, _, zeros = net.weights((filters, channels, *kernel), 0)

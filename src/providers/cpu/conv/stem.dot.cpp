@@ -200,6 +200,7 @@ float prepare_lines(const StemLines& lines, const StemForm& form) {
   }
   // Within this range, neither sums of lines nor scales overflow.
   constexpr float kHuge = 1e18F;
+  // The largest element sets the scale, so a typical one loses at most four of its bits to it.
   constexpr float kMostOverMean = 16;
   const auto [largest, total, least_shared] = mix_lines<kInt16>(lines, form);
   if (form.ends[kBothLines] > 0 && !(total < kHuge)) return 0;

@@ -393,7 +393,7 @@ std::shared_ptr<const Kernel> make(const Lowering& lowering, const Layer& layer,
 
 bool supports(const Layer& layer) {
   const Tensor& weights = layer.weights;
-  if (layer.int8 && (!has_fast_int16() || layer.groups > 1)) return false;
+  if (layer.int8 && (!has_fast_int16() || weights.rank() > 4 || layer.groups > 1)) return false;
   // The accuracy check on a tile needs several channels, and with few the transforms would not pay anyway.
   return std::min(layer.filters() / layer.groups, weights.dim(1)) >= 8 && weights.rank() <= 2 + kMostAxes;
 }

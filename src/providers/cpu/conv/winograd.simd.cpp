@@ -302,8 +302,12 @@ void transform_input(InputTiles tiles, PointRows points, const EpilogueArgs& arg
   constexpr int kStep = Along::kAxis.outputs * Along::kAxis.stride;
   constexpr int kPerWord = 4 / sizeof(Vector{}[0]), kInputBytes = kPerWord == 1 ? 4 : 1;
   const uint8_t zero = kPerWord == 1 ? 0 : static_cast<const Int8EpilogueArgs&>(args).input_zero;
+  // With four lanes a partial vector is rare, so only the code for edges has one. That keeps WebAssembly
+  // small.
+  constexpr int64_t kWholeChannels = kLanes == 4 ? -kPerWord * kLanes : -1;
   const auto run = [&](auto is_whole) TERCEL_INLINED {
-    for_pieces<kPerWord * kLanes>(tiles.channels, [&](int64_t c, auto count) TERCEL_INLINED {
+    const int64_t channels = is_whole ? tiles.channels & kWholeChannels : tiles.channels;
+    for_pieces<kPerWord * kLanes>(channels, [&](int64_t c, auto count) TERCEL_INLINED {
       Cursor<float> to = {points.data + c / kPerWord, points.point_stride};
       Cursor<const std::byte> lines = {tiles.corner + c * kInputBytes, tiles.line_stride};
       Cursor<const std::byte> pixels = {nullptr, tiles.pixel_stride};
@@ -316,13 +320,17 @@ void transform_input(InputTiles tiles, PointRows points, const EpilogueArgs& arg
                        : Vector{};
           },
           [&](int, int, Vector value) TERCEL_INLINED {
-            store_some(to.next(), bits_as<Floats>(value), (count + kPerWord - 1) / kPerWord);
+            // Over two axes, a row of int16 has neither segments nor further taps, and is padded to whole
+            // vectors.
+            constexpr bool kIsPadded = kPerWord == 2 && Down::kAxis.taps > 1;
+            store_some(to.next(), bits_as<Floats>(value),
+                       kIsPadded ? kLanes : (count + kPerWord - 1) / kPerWord);
           });
     });
   };
   for (; tiles.count > 0; --tiles.count, tiles.left -= kStep, tiles.right -= kStep) {
     const bool is_whole = tiles.top <= 0 && tiles.left <= 0 && Down::kAxis.points <= tiles.bottom &&
-                          Along::kAxis.points <= tiles.right;
+                          Along::kAxis.points <= tiles.right && (tiles.channels & ~kWholeChannels) == 0;
     is_whole ? run(std::true_type{}) : run(std::false_type{});
     tiles.corner += kStep * tiles.pixel_stride;
     points.data += points.pitch;

@@ -31,12 +31,12 @@ struct SparseTile : Tile<Math, kStripVectors, 1> {
   }
 
   /// Prefetches the weights for up to `count` of the words in `left`, and removes those from it.
-  TERCEL_INLINE static void fetch(const Strip& strip, const Slice& slice, uint64_t& left, int64_t count) {
+  TERCEL_INLINE static void fetch(const Strip* strip, const Slice& slice, uint64_t& left, int64_t count) {
     constexpr int kVectorsInLine = 64 / kVectorBytes;
     for (; left != 0 && count > 0; --count) {
       const int64_t word = slice.first_word + take_bit(left);
       TERCEL_UNROLL for (int v = 0; v < kStripVectors; v += kVectorsInLine)
-          __builtin_prefetch(strip.data[v] + word * strip.stride[v], 0, 2);
+          __builtin_prefetch(strip->data[v] + word * strip->stride[v], 0, 2);
     }
   }
 
@@ -79,13 +79,14 @@ void multiply_sparse(const SparseJob& job, const EpilogueArgs& epilogue, int64_t
       Tile::gather(*strip, *slice, weights);
       const bool is_last = slice + 1 == job.slices_end;
       const Slice* next = is_last ? job.slices : slice + 1;
-      uint64_t unfetched = strip + is_last == job.strips_end ? 0 : next->needed;
+      const Strip* next_strip = strip + is_last;
+      uint64_t unfetched = next_strip == job.strips_end ? 0 : next->needed;
       const int64_t fetches = (__builtin_popcountll(unfetched) + rows.count - 1) / rows.count;
       auto* sums = static_cast<Sums*>(job.sums);
       for (int64_t i = 0; i < rows.count; ++i, sums += kStripVectors) {
         const int64_t row = first_row + i + (rows.gaps ? rows.gaps[i] : 0);
         if (is_last && is_fused) prefetch_operands<1, kStripVectors>(epilogue, row, column);
-        Tile::fetch(strip[is_last], *next, unfetched, fetches);
+        Tile::fetch(next_strip, *next, unfetched, fetches);
         Tile::fetch_row(rows.pointers[min(i + 2, rows.count - 1)] + slice->offset);
         Tile tile = {};
         tile.accumulate(rows.pointers[i] + slice->offset, slice->nonzero[i], weights);

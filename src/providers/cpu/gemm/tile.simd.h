@@ -36,6 +36,16 @@ struct FloatMath {
   TERCEL_INLINE static Floats to_floats(Floats sums) { return sums; }
 };
 
+/// Two int16 to a word. The sums wrap.
+struct Int16Math {
+  using Sums = Ints;
+  using Words = Int16s;
+  TERCEL_INLINE static Int16s spread(const std::byte* word) {
+    return bits_as<Int16s>(splat(load<int32_t>(word)));
+  }
+  TERCEL_INLINE static Ints add_products(Ints sums, Int16s a, Int16s b) { return dot_int16(sums, a, b); }
+};
+
 /// Prefetches `step` bytes for each of kWords words, and moves on. With many tiles to share the work, one
 /// cache line covers that. With few, it can be as much as the panel's own words take.
 template <int kWords, int kVectors>

@@ -62,26 +62,19 @@ WeightFormat int16_format() { return {}; }
 
 #else
 
-/// Two int16 to a word. Sums wrap, so paired products are exact as long as the sum of two elements fits
-/// int16.
-struct Int16Math {
-  using Sums = Ints;
-  using Words = Int16s;
-  TERCEL_INLINE static Int16s spread(const std::byte* word) {
-    return bits_as<Int16s>(splat(load<int32_t>(word)));
-  }
-  TERCEL_INLINE static Ints add_products(Ints sums, Int16s a, Int16s b) { return dot_int16(sums, a, b); }
+/// Paired products are exact as long as the sum of two elements fits int16.
+struct ScaledMath : Int16Math {
   TERCEL_INLINE static Floats to_floats(Ints sums) { return cpu::to_floats(sums); }
 };
 
 WeightFormat int16_format() {
 #ifdef __AVX512F__
   if (machine().has_spare_adders)
-    return scaled_format<true, true>(" int16", Rounding::Int16, paired_tiles<Int16Math>(),
-                                     multiply_sparse<Int16Math>);
+    return scaled_format<true, true>(" int16", Rounding::Int16, paired_tiles<ScaledMath>(),
+                                     multiply_sparse<ScaledMath>);
 #endif
-  return scaled_format<true, false>(" int16", Rounding::Int16, make_tiles<Int16Math, 1>(),
-                                    multiply_sparse<Int16Math>);
+  return scaled_format<true, false>(" int16", Rounding::Int16, make_tiles<ScaledMath, 1>(),
+                                    multiply_sparse<ScaledMath>);
 }
 
 #endif

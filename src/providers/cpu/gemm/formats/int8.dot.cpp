@@ -158,15 +158,7 @@ constexpr TileSet kTiles = make_tiles<Int8Math, 1>();
 #ifndef TERCEL_DOT_BYTES
 constexpr TileSet kPairTiles = kTiles;
 #elif defined(__x86_64__)
-struct PairMath {
-  using Sums = Ints;
-  using Words = Int16s;
-  TERCEL_INLINE static Int16s spread(const std::byte* word) {
-    return bits_as<Int16s>(Int8Math::spread(word));
-  }
-  TERCEL_INLINE static Ints add_products(Ints sums, Int16s a, Int16s b) { return dot_int16(sums, a, b); }
-};
-constexpr TileSet kPairTiles = make_tiles<PairMath>();
+constexpr TileSet kPairTiles = make_tiles<Int16Math>();
 #else
 // Here int16 products take at least four times as long as int8 ones, which no Winograd transform wins back.
 constexpr TileSet kPairTiles = {};
