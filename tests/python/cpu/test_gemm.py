@@ -102,14 +102,17 @@ def test_results_do_not_depend_on_threads(seed):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_a_single_row_gives_the_bits_that_it_gives_in_a_batch(seed):
-    """Alone, it takes several panels at once."""
+@pytest.mark.parametrize("few", [1, 2])
+def test_few_rows_give_the_bits_that_they_give_in_a_batch(few, seed):
+    """Alone, they take several panels at once."""
     rng = np.random.default_rng(seed)
     depth, columns = pick(rng, 1, 9, 24, 300), pick(rng, 32, 60, 64, 136, 253, 384, 1600)
     x, w, bias = floats(rng, 9, depth), floats(rng, depth, columns), floats(rng, columns)
-    alone, together = (run(*node_model("Gemm", [rows, w, bias], constants=[1, 2]))[0] for rows in (x[:1], x))
-    np.testing.assert_array_equal(alone, together[:1])
-    np.testing.assert_allclose(alone, x[:1].astype(np.float64) @ w + bias, atol=1e-4)
+    alone, together = (
+        run(*node_model("Gemm", [rows, w, bias], constants=[1, 2]))[0] for rows in (x[:few], x)
+    )
+    np.testing.assert_array_equal(alone, together[:few])
+    np.testing.assert_allclose(alone, x[:few].astype(np.float64) @ w + bias, atol=1e-4)
 
 
 ACTIVATIONS = {

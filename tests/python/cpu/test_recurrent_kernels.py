@@ -44,9 +44,9 @@ def network(net, op, steps, batch, hidden, lengths=None, unusual=False):
 def test_random_network(op, seed):
     net = Net([seed, GATES[op]])
     rng = net.rng
-    steps, batch = pick(rng, 0, 1, 6, 11), pick(rng, 1, 3, 14)
+    steps, batch = pick(rng, 0, 1, 6, 11), pick(rng, 1, 2, 3, 14)
     lengths = pick(rng, None, rng.integers(0, steps + 1, batch))
-    net.check(*network(net, op, steps, batch, pick(rng, 1, 16, 37, 70), lengths))
+    net.check(*network(net, op, steps, batch, pick(rng, 1, 16, 37, 70, 128), lengths))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -56,10 +56,11 @@ def test_clips_peepholes_and_other_activations(op, seed):
     net.check(*network(net, op, 4, 3, pick(net.rng, 1, 37), unusual=True))
 
 
+@pytest.mark.parametrize("hidden", [640, 730])
 @pytest.mark.parametrize("op", GATES)
-def test_a_step_that_threads_share(op):
+def test_a_step_that_threads_share(op, hidden):
     net = Net(GATES[op])
-    net.check(*network(net, op, 3, 1, 730))
+    net.check(*network(net, op, 3, 1, hidden))
 
 
 @pytest.mark.parametrize("length", [-1, 5])

@@ -16,9 +16,10 @@ namespace tercel::cpu {
 
 inline constexpr int kMostTileVectors = 4;
 inline constexpr int kMostTileRows = 8;
-/// A single row needs this many sums to keep two multipliers of four cycles busy, which is more than a panel
-/// has.
-inline constexpr int kRowVectors = 8;
+/// It takes this many sums to keep two multipliers of four cycles busy. For few rows that is more than a
+/// panel has.
+inline constexpr int kWideSums = 8;
+inline constexpr int kMostWideRows = 2;
 /// With the widest vectors, of 16 lanes.
 inline constexpr int kMostPanelColumns = kMostTileVectors * 16;
 
@@ -174,6 +175,9 @@ struct TileSet {
   int tallest[kMostTileVectors + 1] = {};
   Microkernel kernel[kMostTileVectors + 1][kMostTileRows + 1] = {};
   FusedKernel fused[kMostTileVectors + 1] = {};
+  /// By the number of rows, which must be contiguous. They take as many consecutive panels of the full width
+  /// as give kWideSums sums, and round as the others do. They may be null.
+  Microkernel wide[kMostWideRows + 1] = {};
 };
 
 /// How results differ from plain float32 sums, from the least to the most: see docs/reference/precision.md.
@@ -189,9 +193,6 @@ struct WeightFormat {
   /// The kernel that skips zeros, epilogue included. It may be null.
   void (*multiply_sparse)(const SparseJob& job, const EpilogueArgs& args, int64_t row,
                           int64_t column) = nullptr;
-  /// Multiplies one contiguous row by kRowVectors vectors, which are consecutive panels of the full width.
-  /// The sums are those of the micro-kernels, to the bit. It may be null.
-  Microkernel multiply_row = nullptr;
   bool has_integer_sums = false;
   /// The cost of multiplying one row, or kNever; and the cost of preparing one element of a row.
   Cycles (*row_cycles)(const PackedView& matrix) = nullptr;

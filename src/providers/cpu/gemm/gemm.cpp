@@ -9,8 +9,8 @@ namespace tercel::cpu {
 namespace {
 
 /// With the widest vectors, of 16 lanes.
-constexpr int kMostRowColumns = kRowVectors * 16;
-alignas(kAlignment) constexpr std::array<float, kMostRowColumns> kZeros = {};
+constexpr int kMostWideColumns = kWideSums * 16;
+alignas(kAlignment) constexpr std::array<float, kMostWideColumns> kZeros = {};
 
 const float* initial_of(const PackedMatrix& matrix, const Panel& panel) {
   return matrix.initial ? static_cast<float*>(matrix.initial) + panel.column : kZeros.data();
@@ -175,25 +175,29 @@ Prefetch span_of(const Rows& rows, int64_t row_bytes) {
   return is_compact ? Prefetch{rows.pointers[0], bytes} : Prefetch{};
 }
 
-/// Multiplies a single row by several panels at a time, as far as it can, and returns the first panel that is
-/// left. That pays for weights in the threads' own caches, which arrive faster than one panel's sums take
-/// them.
-int64_t multiply_row(const Rows& rows, const PackedMatrix& matrix, Range panels, const EpilogueArgs& epilogue,
-                     int64_t row, int64_t column) {
-  const WeightFormat& format = *matrix.format;
-  if (rows.count != 1 || !format.multiply_row || rows.gaps || rows.stencil.run_count > 1 ||
-      matrix.words > kMostPieceWords || matrix.vectors % format.tiles.widest != 0 ||
-      matrix.bytes() > machine().l2_bytes * thread_count())
+/// Multiplies one or two rows by several panels at a time, as far as it can, and returns the first panel that
+/// is left. That pays for weights in a cache, which arrive faster than one panel's sums take them.
+int64_t multiply_wide(const Rows& rows, const Gemm::Item& item, Range panels, const EpilogueArgs& epilogue,
+                      int64_t first_row) {
+  const PackedMatrix& matrix = *item.matrix;
+  const TileSet& tiles = matrix.format->tiles;
+  if (rows.count > kMostWideRows || !tiles.wide[rows.count] || rows.gaps || rows.stencil.run_count > 1 ||
+      matrix.words > kMostPieceWords || matrix.vectors % tiles.widest != 0 ||
+      (item.pass < 0 && !stays_cached(matrix)))
     return panels.begin;
-  for (const int64_t step = kRowVectors / format.tiles.widest; panels.size() >= step; panels.begin += step) {
-    const Panel panel = matrix.panel(panels.begin);
-    alignas(kAlignment) float sums[kMostRowColumns];
-    format.multiply_row(piece_of(rows.stencil, matrix, panel, 0, initial_of(matrix, panel)), rows.pointers,
-                        sums);
-    const int64_t columns = std::min<int64_t>(kRowVectors * matrix.lanes, matrix.columns - panel.column);
-    format.epilogue({sums, kRowVectors, 1, columns}, epilogue, row, column + panel.column);
+  const int vectors = kWideSums / static_cast<int>(rows.count), step = vectors / tiles.widest;
+  const int64_t count = panels.size() / step;
+  for (int64_t i = 0; i < count; ++i) {
+    // Every other pass goes backwards, and so starts with the weights that are still in the nearest cache.
+    const Panel panel = matrix.panel(panels.begin + (item.pass % 2 == 1 ? count - 1 - i : i) * step);
+    alignas(kAlignment) float sums[kMostWideColumns];
+    tiles.wide[rows.count](piece_of(rows.stencil, matrix, panel, 0, initial_of(matrix, panel)), rows.pointers,
+                           sums);
+    const int64_t columns = std::min<int64_t>(vectors * matrix.lanes, matrix.columns - panel.column);
+    matrix.format->epilogue({sums, vectors, rows.count, columns}, epilogue, item.row + first_row,
+                            item.column + panel.column);
   }
-  return panels.begin;
+  return panels.begin + count * step;
 }
 
 }  // namespace
@@ -445,8 +449,7 @@ struct Gemm::Run {
                 bool has_new_weights, Prefetch next_rows = {}) const {
     const PackedMatrix& matrix = *item.matrix;
     const int64_t share = next_rows.start ? next_rows.bytes / matrix.panel_count : 0;
-    for (int64_t index =
-             multiply_row(rows.dense, matrix, panels, epilogue, item.row + first_row, item.column);
+    for (int64_t index = multiply_wide(rows.dense, item, panels, epilogue, first_row);
          index < panels.end && rows.dense.count > 0; ++index) {
       const Panel panel = matrix.panel(index);
       const int64_t bytes = matrix.word_bytes(panel.vectors) * matrix.words;
@@ -505,7 +508,7 @@ void Gemm::run(ItemSource item_of, RowSource rows_of, const EpilogueArgs& epilog
     const std::byte* pointer = nullptr;
     const Rows row = prepare_rows({&pointer, 1, rows_of(0, 0, 1, &pointer, scratch)}, *item.matrix, scratch);
     const PackedMatrix& matrix = *item.matrix;
-    for (int64_t index = multiply_row(row, matrix, {0, matrix.panel_count}, epilogue, item.row, item.column);
+    for (int64_t index = multiply_wide(row, item, {0, matrix.panel_count}, epilogue, 0);
          index < matrix.panel_count; ++index)
       multiply_panel(row, matrix, matrix.panel(index), epilogue, item.row, item.column);
     return;

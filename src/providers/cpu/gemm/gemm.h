@@ -67,6 +67,8 @@ class Gemm {
     const PackedMatrix* matrix;
     /// Where the item's first result goes in the output.
     int64_t row = 0, column = 0;
+    /// Counts the passes over weights that are multiplied again and again, as in a recurrent cell.
+    int64_t pass = -1;
   };
   // Memory that these callbacks take from the Scratch lives for as long as the GEMM needs it.
   using ItemSource = FunctionRef<Item(int64_t item, Scratch&)>;

@@ -14,6 +14,8 @@ namespace {
 
 using enum Recurrent::Input;
 
+/// Threads that divide a batch each read all the weights. If those outgrow their caches, it takes this many
+/// items to repay that.
 constexpr int64_t kFewestItems = 4;
 
 class Network final : public Kernel {
@@ -97,7 +99,7 @@ class Network final : public Kernel {
       const Shape counts = lengths ? Shape(to_vector<int64_t>(*lengths)) : Shape(batch, steps);
       check_sequence_lengths(counts, steps);
       if (steps > 0) {
-        multiply(Gemm(1, steps * batch, net.matrices_[0]), net.matrices_[0],
+        multiply(Gemm(1, steps * batch, net.matrices_[0]), {net.matrices_.data()},
                  {projected->data<float>(), projected->dim(1)}, [&](int64_t row) {
                    return x.data<float>() + row / batch * x.stride(time_axis) +
                           row % batch * x.stride(1 - time_axis);
@@ -106,8 +108,8 @@ class Network final : public Kernel {
       const int directions = net.recurrent_.directions;
       const double work = static_cast<double>(projected->size()) * static_cast<double>(net.hidden_);
       const int64_t threads = threads_for(machine().multiply_adds(work));
-      const int64_t blocks =
-          std::max<int64_t>(std::min(ceil_div(threads, directions), batch / kFewestItems), 1);
+      const int64_t fewest = net.matrices_[1].bytes() < machine().l2_bytes ? 1 : kFewestItems;
+      const int64_t blocks = std::max<int64_t>(std::min(ceil_div(threads, directions), batch / fewest), 1);
       const auto task = [&](int64_t index) {
         const int64_t block = index % blocks;
         run(index / blocks, batch * block / blocks, batch * (block + 1) / blocks, counts);
@@ -123,13 +125,13 @@ class Network final : public Kernel {
     }
 
     template <class RowAt>
-    static void multiply(const Gemm& gemm, const PackedMatrix& matrix, Pitched<float> output,
+    static void multiply(const Gemm& gemm, const Gemm::Item& item, Pitched<float> output,
                          const RowAt& row_at) {
-      gemm.run([&](int64_t, Scratch&) { return Gemm::Item{&matrix, 0, 0}; },
+      gemm.run([&](int64_t, Scratch&) { return item; },
                [&](int64_t, int64_t begin, int64_t end, const std::byte** pointers, Scratch&) {
                  for (int64_t row = begin; row < end; ++row)
                    *pointers++ = reinterpret_cast<const std::byte*>(row_at(row));
-                 return contiguous(matrix.depth);
+                 return contiguous(item.matrix->depth);
                },
                {output});
     }
@@ -162,7 +164,8 @@ class Network final : public Kernel {
       for (int64_t count = 0; count < steps; ++count) {
         const int64_t time = backwards ? steps - 1 - count : count;
         const auto advance = [&](int part, CellKernels::Step cell) {
-          multiply(gemms[part], weights[part], {state(2, begin) + part * 2 * size, pitch},
+          multiply(gemms[part], {.matrix = &weights[part], .pass = count},
+                   {state(2, begin) + part * 2 * size, pitch},
                    [&](int64_t row) { return state(part, begin + row); });
           for (int64_t item = begin; item < end; ++item) {
             if (time >= counts[item]) continue;

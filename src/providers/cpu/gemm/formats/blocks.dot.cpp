@@ -549,7 +549,7 @@ WeightFormat decoded_format() {
   format.row_cycles = [](const PackedView& matrix) {
     return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns));
   };
-  format.multiply_row = nullptr;
+  for (Microkernel& kernel : format.tiles.wide) kernel = nullptr;
   // As measured with both 8 and 16 lanes: the stores bound it.
   format.unpack_cycles = 0.3;
   format.decode = decode;

@@ -34,7 +34,6 @@ WeightFormat float16_format() {
   format.suffix = " from float16";
   format.tiles = make_tiles<Float16Math>();
   format.multiply_sparse = multiply_sparse<Float16Math>;
-  format.multiply_row = nullptr;
   format.column_word_bytes = 2;
   format.encode = [](const PackedView& matrix, const Panel& panel, void* plain) {
     for (int64_t i = 0; i < matrix.depth * panel.vectors; ++i)

@@ -105,18 +105,27 @@ void apply_to_tile(const TileSums& given, const EpilogueArgs& steps, int64_t row
   });
 }
 
-template <int kVectors>
-void multiply_row(const TileJob& job, const std::byte* const* rows, void* destination) {
-  const auto* row = reinterpret_cast<const float*>(rows[0] + job.runs[0]);
+template <int kPanelVectors, int kRows>
+void multiply_wide(const TileJob& job, const std::byte* const* rows, void* destination) {
   const auto* weights = reinterpret_cast<const Floats*>(job.panel);
-  Floats sums[kRowVectors];
-  std::memcpy(sums, job.initial, sizeof sums);
-  for (int64_t k = 0; k < job.words; ++k, weights += kVectors) {
-    const Floats a = splat(load<float>(row + k));
-    TERCEL_UNROLL for (int v = 0; v < kRowVectors; ++v) sums[v] =
-        fma(a, weights[v / kVectors * kVectors * job.words + v % kVectors], sums[v]);
+  Tile<FloatMath, kWideSums / kRows, kRows> tile;
+  tile.each([&](Floats& sum, int, int v) { sum = static_cast<const Floats*>(job.initial)[v]; });
+  for (int64_t k = 0; k < job.words; ++k, weights += kPanelVectors) {
+    tile.each([&](Floats& sum, int r, int v) {
+      const Floats weight = weights[v / kPanelVectors * kPanelVectors * job.words + v % kPanelVectors];
+      sum = fma(FloatMath::spread(rows[r] + job.runs[0] + 4 * k), weight, sum);
+    });
   }
-  std::memcpy(destination, sums, sizeof sums);
+  std::memcpy(destination, tile.sums, sizeof tile.sums);
+}
+
+constexpr TileSet float_tiles() {
+  // Without FMA, a product needs a register.
+  constexpr TileSet kNarrow = make_tiles<FloatMath, kIsa == Isa::Baseline && kRegisters == 16 ? 1 : 0>();
+  TileSet tiles = kNarrow;
+  tiles.wide[1] = multiply_wide<kNarrow.widest, 1>;
+  tiles.wide[2] = multiply_wide<kNarrow.widest, 2>;
+  return tiles;
 }
 
 }  // namespace
@@ -125,14 +134,10 @@ using Format = SimdFormat<struct Float32Weights>;
 
 template <>
 const Format& compiled<Format, kIsa>() {
-  // Without FMA, a product needs a register.
-  constexpr int kSpare = kIsa == Isa::Baseline && kRegisters == 16 ? 1 : 0;
-  constexpr TileSet kTiles = make_tiles<FloatMath, kSpare>();
   static constexpr Format kFormat = {{
-      .tiles = kTiles,
+      .tiles = float_tiles(),
       .epilogue = apply_to_tile,
       .multiply_sparse = multiply_sparse<FloatMath>,
-      .multiply_row = multiply_row<kTiles.widest>,
       .row_cycles = one_step_per_word,
       .gather = gather,
       .scale_depths =

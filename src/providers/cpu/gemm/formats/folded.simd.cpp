@@ -61,7 +61,6 @@ WeightFormat folded_format() {
   format.suffix = " folded";
   format.tiles = {};
   format.multiply_sparse = nullptr;
-  format.multiply_row = nullptr;
   if constexpr (kLanes == 16)
     (add_tiles<Folded<kHalves>, (kHalves + 1) / 2, tallest_tile<TwoDepths>(kHalves, 0)>(format.tiles), ...);
   format.row_cycles = [](const PackedView& matrix) {
