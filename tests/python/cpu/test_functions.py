@@ -32,7 +32,11 @@ def test_sigmoid_and_tanh_keep_to_their_ranges_and_reach_the_ends():
     net = Net(0)
     x = np.linspace(-40, 40, 400_001, dtype=np.float32)
     name = net.input(x)
-    sigmoid, tanh = net.check(net("Sigmoid", name), net("Tanh", name), rtol=1.5e-6, atol=0)
+    sigmoid, tanh = run(net.model(net("Sigmoid", name), net("Tanh", name)), net.feeds)
+    exact = x.astype(np.float64)
+    # Rounding x * log2(e) adds an error in proportion to x, as rounding x itself does.
+    assert np.all(abs(sigmoid * (1 + np.exp(-exact)) - 1) < 8e-7 + abs(x) * 2.0**-24)
+    np.testing.assert_allclose(tanh, np.tanh(exact), rtol=5e-7)
     assert sigmoid.max() == tanh.max() == -tanh.min() == 1
     assert np.all(sigmoid[x > 18] == 1)
     assert np.all(tanh[x > 9.4] == 1)
