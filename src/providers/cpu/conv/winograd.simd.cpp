@@ -199,8 +199,9 @@ struct ExactFourTaps {
     const Int16s even[] = {-20 * (g[0] + g[2]), g[0] + 4 * g[2], 16 * g[0] + 4 * g[2]};
     const Int16s odd[] = {-20 * (g[1] + g[3]), 2 * g[1] + 8 * g[3], 8 * g[1] + 2 * g[3]};
     u[0] = -90 * g[0];
-    TERCEL_UNROLL for (int i = 0; i < 3; ++i) u[2 * i + 1] = even[i] + odd[i],
-                                                        u[2 * i + 2] = even[i] - odd[i];
+    TERCEL_UNROLL for (int i = 0; i < 3; ++i) {
+      u[2 * i + 1] = even[i] + odd[i], u[2 * i + 2] = even[i] - odd[i];
+    }
   }
 
   TERCEL_INLINE static void input(const Int16s* d, Int16s* v) {

@@ -51,10 +51,12 @@ struct Int16Math {
 template <int kWords, int kVectors>
 TERCEL_INLINE void prefetch_along(const std::byte*& next, int64_t step) {
   __builtin_prefetch(next, 0, 2);
+#ifdef __x86_64__  // Only there has the branch been measured to pay.
   if (__builtin_expect(kWords * step > 64, 0)) {
     TERCEL_UNROLL for (int at = 64; at < kWords * kVectors * kVectorBytes; at += 64)
         __builtin_prefetch(next + at, 0, 2);
   }
+#endif
   next += kWords * step;
 }
 
