@@ -132,9 +132,8 @@ def test_matmul_nbits_keeps_the_precision_of_float32(seed):
     settings = {"K": 256, "N": 70, "bits": bits, "block_size": block_size}
 
     def multiply(x):
-        return run(*node_model("MatMulNBits", [x, packed, scales], constants=[1, 2], domain=MS, **settings))[
-            0
-        ]
+        layer = node_model("MatMulNBits", [x, packed, scales], constants=[1, 2], domain=MS, **settings)
+        return run(*layer)[0]
 
     usual = multiply(a)
     a[1], a[2, 100] = floats(rng, 256) * 1e-33, -np.inf

@@ -534,6 +534,7 @@ WeightFormat block_format() {
                 return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns) * kCost);
               },
           .prepare_cycles = (kDigits > 0 ? 4.0 + 4 * kDigits : 1.0) / kLanes,
+          // The fused kernel stores each vector of four codes, in about 1.2 cycles.
           .unpack_cycles = tiles.fused[kBlockVectors] ? 0.3 / kLanes : 0,
           .row_word_bytes = kDigits,
           .prepare_rows = prepare_rows<kBits, kDigits>};
