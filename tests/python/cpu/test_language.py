@@ -12,9 +12,9 @@ import tercel
 MS = "com.microsoft"
 
 
-def nbits_model(rng, a, columns, block_size, accuracy_level):
+def nbits_model(rng, a, columns, bits, block_size, accuracy_level):
     """MatMulNBits with random options, then an activation and a residual."""
-    bits, depth = pick(rng, 2, 4, 4, 8), a.shape[-1]
+    depth = a.shape[-1]
     blocks = -(-depth // block_size)
     scales = floats(rng, columns, blocks) / 2**bits / 8
     packed_zeros = rng.integers(0, 256, (columns, -(-blocks * bits // 8)), np.uint8)
@@ -44,13 +44,21 @@ def nbits_model(rng, a, columns, block_size, accuracy_level):
     ), feeds
 
 
-def rounded_to_int8(a, group):
-    """What accuracy_level 4 makes of the rows."""
-    parts = []
-    for part in np.split(a, range(group, a.shape[-1], group), -1):
-        peak = abs(part).max(-1, keepdims=True)
-        parts.append(np.rint(part * (127 / peak)) * (peak / 127))
-    return np.concatenate(parts, -1)
+def rounded_to_int8(a, block_size, bits):
+    """What accuracy_level 4 makes of the rows, read through identity weights. Each block is checked."""
+    depth, bits = a.shape[-1], max(bits, 4)
+    blocks = -(-depth // block_size)
+    codes = 2 ** (bits - 1) + np.eye(depth, blocks * block_size, dtype=np.uint8)
+    packed = (codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4).reshape(depth, blocks, -1)
+    settings = {"K": depth, "N": depth, "bits": bits, "block_size": block_size, "accuracy_level": 4}
+    inputs = [a, packed, np.ones((depth, blocks), np.float32)]
+    (seen,) = run(*node_model("MatMulNBits", inputs, constants=[1, 2], domain=MS, **settings))
+    group = min(block_size, 128)
+    for first in range(0, depth, group):
+        part, rounded = a[..., first : first + group], seen[..., first : first + group]
+        steps = abs(part).max(-1, keepdims=True) / 127 * (9 / 8 if (group, bits) == (32, 4) else 1.0001)
+        assert (abs(rounded - part) <= steps / 2).all()
+    return seen
 
 
 @pytest.mark.parametrize("accuracy_level", [0, 1, 4])
@@ -60,9 +68,9 @@ def test_matmul_nbits(seed, accuracy_level):
     a = floats(
         rng, *pick(rng, (), (1, 1), (2,), (3,), (2, 5), (17,), (0,), (131,)), pick(rng, 16, 64, 75, 300)
     )
-    block_size = pick(rng, 16, 32, 64, 256)
-    model, feeds = nbits_model(rng, a, pick(rng, 1, 32, 45, 130), block_size, accuracy_level)
-    seen = rounded_to_int8(a, min(block_size, 128)) if accuracy_level == 4 else a
+    bits, block_size = pick(rng, 2, 4, 4, 8), pick(rng, 16, 32, 32, 64, 256)
+    model, feeds = nbits_model(rng, a, pick(rng, 1, 32, 45, 130), bits, block_size, accuracy_level)
+    seen = rounded_to_int8(a, block_size, bits) if accuracy_level == 4 else a
     assert_same(run(model, feeds), run(model, feeds | {"a": seen}, optimize=False))
     assert a.size == 0 or [kernel for kernel in kernels_of(model, feeds) if "blocks" not in kernel] == []
 
@@ -94,7 +102,7 @@ def test_a_gate_and_its_factor_become_one_product(seed):
     y = net("Mul", *rng.permutation([net(pick(rng, "Swish", "Gelu", "Relu"), gate), up]).tolist())
     model = net.model(y)
     one, many = (run(model, net.feeds, intra_op_num_threads=threads) for threads in (1, 16))
-    assert_same(one, run(model, {x: rounded_to_int8(a, block_size)}, optimize=False))
+    assert_same(one, run(model, {x: rounded_to_int8(a, block_size, bits)}, optimize=False))
     assert_same(many, one, 0, 0)
     assert kernels_of(model, net.feeds) == [f"MatMul {bits}-bit blocks in int8, gated"]
 
@@ -158,6 +166,20 @@ def test_an_infinity_that_is_rounded_to_int8_gives_nan(bits):
     (y,) = run(*node_model("MatMulNBits", inputs, constants=[1, 2, 3], domain=MS, **settings))
     assert np.isnan(y[0]).all()
     assert np.isfinite(y[1]).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_block_in_int8_keeps_its_precision_beside_larger_ones(seed):
+    """A row also gives the same bits in any company."""
+    rng = np.random.default_rng(seed)
+    rows, blocks = 48, pick(rng, 3, 8, 25)
+    decades = np.repeat([0, 1, 2, 3, 3.5, 9], rows // 6)[:, None, None]
+    sizes = 10 ** (rng.uniform(0, decades, (rows, blocks, 1)) + rng.uniform(-12, 12, (rows, 1, 1)))
+    sizes *= rng.random((rows, blocks, 1)) > 0.1
+    a = (floats(rng, rows, blocks, 32) * sizes).astype(np.float32).reshape(rows, -1)
+    seen, order = rounded_to_int8(a, 32, 4), rng.permutation(rows)
+    np.testing.assert_array_equal(rounded_to_int8(a[order], 32, 4), seen[order])
+    np.testing.assert_array_equal([rounded_to_int8(row, 32, 4) for row in a[::5]], seen[::5])
 
 
 def test_a_deep_row_in_int8_gives_the_same_alone():

@@ -46,13 +46,16 @@ enum class RowForm : uint8_t {
 
 inline constexpr int kInt24Digits = 3;
 
-/// In a row of integers, this comes before the codes of each group. Each digit makes a row of its own.
+/// In a row of integers, this comes before the codes of each digit of each group.
 struct GroupHeader {
   float scale;
   /// What the integer sums start from. That centres the weights' codes if they have no zero points.
   int32_t start;
   /// Minus the sum of the group, for a zero point to multiply.
   float minus_sum;
+  /// What int16 sums are multiplied by as they are widened, in both halves. `minus_sum` includes it. If a
+  /// row of one digit has multiples above 1, all its groups have the same `scale`, a power of two.
+  int32_t multiple;
 };
 
 struct BlockKernels {

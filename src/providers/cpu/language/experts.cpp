@@ -166,11 +166,14 @@ class Experts final : public Kernel {
         run_experts(experts.subspan(i, 1), batch, schedule.mean_visits, x,
                     results.data<float>() + (batch.data() - wave.data()) * hidden_);
       };
-      // Threads take whole experts if that leaves few of them idle, since an expert's intermediate rows then
-      // stay in one cache. Otherwise they divide the columns. If each expert has one row, they do that for
-      // all experts at once, so that they synchronize only twice.
+      // Threads take whole experts if that leaves few of them idle, and for less time than they would wait
+      // in each expert's three loops. Otherwise they divide the columns. If each expert has one row, they do
+      // that for all experts at once.
       const int64_t count = end - first, threads = thread_count();
-      if (count >= 8 * threads || (count == rows && count % threads == 0)) {
+      const Cycles each =
+          machine().multiply_adds(static_cast<double>(rows * hidden_ * (first_columns_ + inner_) / count));
+      const bool are_short = each / 2 < static_cast<double>(3 * count) * synchronizing_cycles(threads);
+      if ((count >= 8 * threads && are_short) || (count == rows && count % threads == 0)) {
         parallel_tasks(count, run_one);
       } else if (count == rows) {
         run_experts(experts, wave, schedule.mean_visits, x, results.data<float>());

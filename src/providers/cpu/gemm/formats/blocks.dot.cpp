@@ -1,5 +1,6 @@
 // The micro-kernels for block-quantized weights: see blocks.simd.h.
 #include "providers/cpu/gemm/blocks.simd.h"
+#include "providers/cpu/gemm/tile.simd.h"
 #include "providers/cpu/simd/bytes.h"
 
 namespace tercel::cpu {
@@ -15,6 +16,7 @@ constexpr bool kCentresCodes = kBits == 8 && (kIsa == Isa::NeonDot || kIsa == Is
 template <int kBits>
 constexpr bool kSumsInInt16 = kBits == 4 && (kIsa == Isa::Avx2 || kIsa == Isa::Avx512);
 constexpr int64_t kInt16Depth = 32;
+constexpr int32_t kBothHalves = 0x10001;
 
 #ifdef TERCEL_DOT_BYTES
 constexpr bool kHasDotBytes = true;
@@ -56,7 +58,7 @@ TERCEL_INLINE Ints dot_eight(Ints sums, const Ints (&w)[2], const Ints (&a)[2]) 
   // Whole bytes would saturate the instruction's 16-bit sums, so each nibble is multiplied separately.
   TERCEL_UNROLL for (int shift = 0; shift < kBits; shift += 4) {
     const auto pairs = [&](int i) { return pair_products(shift_right(w[i], shift) & 0x0F0F0F0F, a[i]); };
-    sums = dot_int16(sums, pairs(0) + pairs(1), bits_as<Int16s>(splat(0x10001 << shift)));
+    sums = dot_int16(sums, pairs(0) + pairs(1), bits_as<Int16s>(splat(kBothHalves << shift)));
   }
 #elif defined(__wasm_relaxed_simd__)
   // The instruction is defined only for a 7-bit second operand, so each nibble is multiplied separately.
@@ -109,6 +111,11 @@ TERCEL_INLINE void store_totals(const TileJob& job, const Floats (&totals)[kRows
   return fma(sum, splat(256.0F), digit);
 }
 
+/// The size of one digit of a row's group. The group's other digits follow it.
+TERCEL_INLINE int64_t digit_bytes(const BlockLayout& layout) {
+  return sizeof(GroupHeader) + layout.group_size;
+}
+
 /// A tile of quantized rows. Each int8 digit of each row is multiplied as a row of its own, called a line.
 /// With `kUnpacked`, the weights' 4-bit codes have been expanded to bytes, and are already in the cache.
 template <int kBits, int kDigits, int kRows, bool kUnpacked = false>
@@ -118,55 +125,77 @@ struct IntegerTile {
 
   const BlockLayout layout;
   const Ints* weights;
-  /// The first line, and the bytes from a row to the next and from a digit to the next.
+  /// The first line, and the bytes from a row to the next.
   const std::byte* first;
-  int64_t pitch, digit_pitch;
+  int64_t pitch;
 
   TERCEL_INLINE const std::byte* line(int i, const std::byte* top) const {
-    return top + i / kDigits * pitch + i % kDigits * digit_pitch;
+    return top + i / kDigits * pitch + i % kDigits * digit_bytes(layout);
   }
 
-  /// Adds the products of `depth` codes with the lines' bytes, and moves on in both.
-  TERCEL_INLINE void add_codes(Sums& sums, int64_t depth) {
+  /// Adds the products of eight codes with the lines' bytes, and moves on in both.
+  TERCEL_INLINE void add_eight(Sums& sums) {
     constexpr bool kInBytes = kBits == 8 || kUnpacked;
     constexpr int kStep = kBlockVectors * (kInBytes ? 2 : 1);
-    const std::byte* end = first + depth;
-    _Pragma("GCC unroll 1") do {
-      asm("" : "+r"(first));
-      if (!kUnpacked) prefetch_ahead(weights, kStep);
-      Ints w[kBlockVectors][2];
-      TERCEL_UNROLL for (int v = 0; v < kBlockVectors; ++v) {
-        w[v][0] = kInBytes ? weights[v] : weights[v] & 0x0F0F0F0F;
-        w[v][1] = kInBytes ? weights[kBlockVectors + v] : shift_right(weights[v], 4) & 0x0F0F0F0F;
-      }
-      if constexpr (kSumsInInt16<kBits>) {
+    if (!kUnpacked) prefetch_ahead(weights, kStep);
+    const auto codes = [&](int v, int half) TERCEL_INLINED {
+      return kInBytes ? weights[half * kBlockVectors + v] : shift_right(weights[v], 4 * half) & 0x0F0F0F0F;
+    };
+    if constexpr (kSumsInInt16<kBits>) {
 #ifdef __AVX2__
-        TERCEL_UNROLL for (int step = 0; step < 2 * kLines; ++step) {
-          const int half = step / kLines, i = step % kLines;
-          const Ints a = splat(load<int32_t>(line(i, first) + 4 * half));
-          TERCEL_UNROLL for (int v = 0; v < kBlockVectors; ++v) {
-            Ints sum = bits_as<Ints>(bits_as<Int16s>(sums[i][v]) + pair_products(w[v][half], a));
-            // Otherwise the compiler regroups the additions, and runs out of registers.
+      // If additions follow their products in runs of four, they take the multipliers' pipes less often.
+      constexpr int kRun = kUnpacked && kLines == 4 ? 2 : 1;
+      TERCEL_UNROLL for (int half = 0; half < 2; ++half) {
+        const Ints w[] = {codes(0, half), codes(1, half)};
+        TERCEL_UNROLL for (int top = 0; top < kLines; top += kRun) {
+          Ints a[kRun];
+          TERCEL_UNROLL for (int i = 0; i < kRun; ++i) a[i] =
+              splat(load<int32_t>(line(top + i, first) + 4 * half));
+          Int16s products[kRun][kBlockVectors];
+          // The asm keeps the compiler from regrouping these, and running out of registers.
+          for_tile<kRun>([&](int i, int v) TERCEL_INLINED {
+            Int16s product = pair_products(w[v], a[i]);
+            asm volatile("" : "+v"(product));
+            products[i][v] = product;
+          });
+          for_tile<kRun>([&](int i, int v) TERCEL_INLINED {
+            Ints sum = bits_as<Ints>(bits_as<Int16s>(sums[top + i][v]) + products[i][v]);
             asm volatile("" : "+v"(sum));
-            sums[i][v] = sum;
-          }
-        }
-#endif
-      } else {
-        TERCEL_UNROLL for (int i = 0; i < kLines; ++i) {
-          Ints a[2];
-          spread_pair(line(i, first), a);
-          TERCEL_UNROLL for (int v = 0; v < kBlockVectors; ++v) sums[i][v] =
-              dot_eight<kBits>(sums[i][v], w[v], a);
+            sums[top + i][v] = sum;
+          });
         }
       }
-      weights += kStep;
-      first += 8;
+#endif
+    } else {
+      const Ints w[kBlockVectors][2] = {{codes(0, 0), codes(0, 1)}, {codes(1, 0), codes(1, 1)}};
+      TERCEL_UNROLL for (int i = 0; i < kLines; ++i) {
+        Ints a[2];
+        spread_pair(line(i, first), a);
+        TERCEL_UNROLL for (int v = 0; v < kBlockVectors; ++v) sums[i][v] =
+            dot_eight<kBits>(sums[i][v], w[v], a);
+      }
     }
-    while (first != end);
+    weights += kStep;
+    first += 8;
   }
 
-  /// Adds one group's products to the totals, and moves on to the next.
+  TERCEL_INLINE void add_codes(Sums& sums, int64_t depth) {
+    if constexpr (kUnpacked) {
+      asm("" : "+r"(first));
+      TERCEL_UNROLL for (int k = 0; k < kInt16Depth; k += 8) add_eight(sums);
+    } else {
+      const std::byte* end = first + depth;
+      _Pragma("GCC unroll 1") do {
+        asm("" : "+r"(first));
+        add_eight(sums);
+      }
+      while (first != end);
+    }
+  }
+
+  /// Adds one group's products to the totals, and moves on to the next. Without `kScales`, it leaves out the
+  /// headers' `scale`.
+  template <bool kScales = true>
   TERCEL_INLINE void add_group(Floats (&totals)[kRows][kBlockVectors]) {
     const auto header = [this, top = first](int i) -> const GroupHeader& {
       return *reinterpret_cast<const GroupHeader*>(line(i, top));
@@ -175,17 +204,21 @@ struct IntegerTile {
     Sums sums;
     for_tile<kLines>([&](int i, int v) TERCEL_INLINED { sums[i][v] = splat(header(i).start); });
     const auto add_scaled = [&]() TERCEL_INLINED {
+      first += (kDigits - 1) * digit_bytes(layout);
       if (!kUnpacked) prefetch_ahead(weights, kBlockVectors);
       const Parameters scales(weights, layout.scale_vectors);
       weights += layout.scale_vectors;
       // Joins each row's digits, which `centred` gives as floats or as integers.
       const auto add = [&](const auto& centred) TERCEL_INLINED {
         TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-          const Floats scale = splat(header(r * kDigits).scale);
+          const Floats scale = splat(kScales ? header(r * kDigits).scale : 1.0F);
           TERCEL_UNROLL for (int v = 0; v < kBlockVectors; ++v) {
             auto sum = centred(r * kDigits, v);
-            TERCEL_UNROLL for (int d = 1; d < kDigits; ++d) sum =
-                append_digit(sum, centred(r * kDigits + d, v));
+            TERCEL_UNROLL for (int d = 1; d < kDigits; ++d) {
+              const auto digit = centred(r * kDigits + d, v);
+              // Widening has already moved the others up by one place.
+              sum = kSumsInInt16<kBits> && d + 1 == kDigits ? sum + digit : append_digit(sum, digit);
+            }
             totals[r][v] = fma(__builtin_convertvector(sum, Floats), scales.of[v] * scale, totals[r][v]);
           }
         }
@@ -201,37 +234,30 @@ struct IntegerTile {
       weights += layout.zero_vectors;
       add([&](int i, int v) { return fma(zeros.of[v], splat(header(i).minus_sum), to_floats(sums[i][v])); });
     };
+    const auto widen = [&](Ints wide, Ints narrow, int i) TERCEL_INLINED {
+      return dot_int16(wide, bits_as<Int16s>(narrow), bits_as<Int16s>(splat(header(i).multiple)));
+    };
     if (!kSumsInInt16<kBits> || __builtin_expect(layout.group_size <= kInt16Depth, 1)) {
       add_codes(sums, layout.group_size);
-      if (kSumsInInt16<kBits>) {
-        for_tile<kLines>([&](int i, int v) TERCEL_INLINED {
-          sums[i][v] = dot_int16(Ints{}, bits_as<Int16s>(sums[i][v]), 1 + Int16s{});
-        });
-      }
+      if (kSumsInInt16<kBits>)
+        for_tile<kLines>([&](int i, int v) TERCEL_INLINED { sums[i][v] = widen(Ints{}, sums[i][v], i); });
       return add_scaled();
     }
     for (int64_t k = 0; k < layout.group_size; k += kInt16Depth) {
       Sums parts = {};
       add_codes(parts, kInt16Depth);
-      for_tile<kLines>([&](int i, int v) TERCEL_INLINED {
-        sums[i][v] = dot_int16(sums[i][v], bits_as<Int16s>(parts[i][v]), 1 + Int16s{});
-      });
+      for_tile<kLines>([&](int i, int v) TERCEL_INLINED { sums[i][v] = widen(sums[i][v], parts[i][v], i); });
     }
     add_scaled();
   }
 };
-
-TERCEL_INLINE int64_t group_bytes(const BlockLayout& layout) {
-  return sizeof(GroupHeader) + layout.group_size;
-}
 
 template <int kBits, int kDigits, int kRows>
 void multiply_integers(const TileJob& job, const std::byte* const* pointers, void* destination) {
   const auto& layout = *static_cast<const BlockLayout*>(job.parameters);
   const auto [first, pitch] = rows_of<kRows>(pointers);
   IntegerTile<kBits, kDigits, kRows> tile = {layout, reinterpret_cast<const Ints*>(job.panel),
-                                             first + job.skipped * group_bytes(layout), pitch,
-                                             layout.groups * group_bytes(layout)};
+                                             first + job.skipped * kDigits * digit_bytes(layout), pitch};
   Floats totals[kRows][kBlockVectors] = {};
   for (int64_t group = 0; group < job.words; ++group) tile.add_group(totals);
   store_totals(job, totals, static_cast<Floats*>(destination));
@@ -270,15 +296,18 @@ void gate_tile(const TileSums& sums, const EpilogueArgs& args, int64_t row, int6
 
 /// The FusedKernel for int16 sums and groups of kInt16Depth. Those sums keep every vector pipe busy, so it
 /// pays to unpack the codes once for many tiles.
-template <int kRows>
+template <int kDigits, int kRows>
 bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, const TileSums& block,
                        const EpilogueArgs& epilogue, int64_t row, int64_t column) {
   // The unpacked weights and the totals take about half of the smallest first-level cache.
-  constexpr int64_t kGroups = 20, kTiles = 16;
+  constexpr int64_t kGroups = 20, kTiles = 64 / kRows;
+  // The epilogue runs after this many tiles, so that its stores overlap the next tiles' work.
+  constexpr int64_t kFinished = 8 / kRows;
   const auto& given = *static_cast<const BlockLayout*>(job.parameters);
   if (given.group_size != kInt16Depth || block.rows < 3 * kRows || block.sums) return false;
   const BlockLayout layout = {8, kInt16Depth, given.groups, kBlockVectors,
                               given.zero_vectors ? kBlockVectors : 0};
+  const int64_t pitch = pointers[1] - pointers[0];
   const auto finish = given.is_gated ? gate_tile : plain_format()->epilogue;
   for (int64_t done = 0; done < block.rows; done += kTiles * kRows) {
     const int64_t tiles = min(kTiles, (block.rows - done) / kRows);
@@ -292,19 +321,31 @@ bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, con
       // The tiles share out the prefetch of the next codes.
       const auto* ahead = reinterpret_cast<const std::byte*>(packed);
       for (int64_t t = 0; t < tiles; ++t) {
-        const auto [first, pitch] = rows_of<kRows>(pointers + done + t * kRows);
-        IntegerTile<4, 1, kRows, true> tile = {layout, unpacked, first + group * group_bytes(layout), pitch};
+        const std::byte* first = pointers[done + t * kRows];
+        IntegerTile<4, kDigits, kRows, true> tile = {layout, unpacked,
+                                                     first + group * kDigits * digit_bytes(layout), pitch};
+        const auto header = [&, top = tile.first](int r) {
+          return reinterpret_cast<const GroupHeader*>(tile.line(r, top));
+        };
+        bool share_scales = kDigits == 1;
+        TERCEL_UNROLL for (int r = 0; r < kRows; ++r) share_scales &= header(r)->multiple != kBothHalves;
+        const auto add_groups = [&]<bool kScales>() TERCEL_INLINED {
+          for (int64_t g = 0; g < groups; ++g, ahead += fetched) {
+            __builtin_prefetch(ahead, 0, 2);
+            tile.template add_group<kScales>(totals[t]);
+          }
+        };
         if (group == 0) for_tile<kRows>([&](int r, int v) { totals[t][r][v] = Floats{}; });
-        for (int64_t g = 0; g < groups; ++g, ahead += fetched) {
-          __builtin_prefetch(ahead, 0, 2);
-          tile.add_group(totals[t]);
-        }
+        if (group + groups == job.words)
+          prefetch_operands<kRows, kBlockVectors>(epilogue, row + done + t * kRows,
+                                                  given.is_gated ? column / 2 : column);
+        share_scales ? add_groups.template operator()<false>() : add_groups.template operator()<true>();
         if (group + groups < job.words) continue;
+        if (share_scales) for_tile<kRows>([&](int r, int v) { totals[t][r][v] *= header(r)->scale; });
         store_totals(job, totals[t], totals[t][0]);
-        // The epilogue runs after every two tiles, so that its stores overlap the next tiles' work.
-        if (const int64_t pair = t / 2 * 2; t > pair || t + 1 == tiles) {
-          finish({totals[pair], kBlockVectors, (t + 1 - pair) * kRows, block.columns}, epilogue,
-                 row + done + pair * kRows, column);
+        if (const int64_t top = t / kFinished * kFinished; t + 1 == min(top + kFinished, tiles)) {
+          finish({totals[top], kBlockVectors, (t + 1 - top) * kRows, block.columns}, epilogue,
+                 row + done + top * kRows, column);
         }
       }
     }
@@ -419,13 +460,38 @@ TERCEL_INLINE void store_codes(std::byte* to, const Ints (&codes)[2], int64_t gr
 
 /// GroupHeader's `start`, for groups with these sums.
 template <int kBits>
-TERCEL_INLINE Ints starts_of(const BlockLayout& layout, Ints sums) {
+TERCEL_INLINE Ints starts_of(const BlockLayout& layout, Ints sums, Ints multiples) {
   const int centre = (layout.zero_vectors == 0 ? 1 << (kBits - 1) : 0) - (kCentresCodes<kBits> ? 128 : 0);
-  if (!kSumsInInt16<kBits> || layout.group_size > kInt16Depth) return sums * -centre;
+  if (!kSumsInInt16<kBits> || layout.group_size > kInt16Depth) return sums * multiples * -centre;
   // Each int16 of a lane starts from half. With its own 16 products added, it stays within 16 * (11 + 4) *
   // 128.
   const Ints half = sums * (-centre / 2);
   return (half & 0xFFFF) | half << 16;
+}
+
+/// Widening int16 sums multiplies them by an int16 at no cost. If a row's scales are all rounded up to
+/// multiples of one power of two, that saves a multiplication in each group. Returns that power, or 0 if the
+/// row is of extreme size, or if a scale would grow by more than an eighth.
+[[maybe_unused]] float common_unit(const float* row, int64_t depth) {
+  constexpr int kTogether = 4;
+  // Magnitudes are compared as integers. Less one and unsigned, zero is the largest, and so never the least.
+  Ints most = {};
+  Words least = ~Words{};
+  for_pieces<kTogether * kInt16Depth>(depth, [&](int64_t first, auto count) {
+    Ints largest[kTogether] = {};
+    for_vectors(count, [&](int64_t k, auto some) {
+      Ints& peak = largest[k / kInt16Depth];
+      peak = max(peak, bits_as<Ints>(abs(load_some(row + first + k, some))));
+    });
+    const Ints peaks = fold_each(largest, [](Ints a, Ints b) { return max(a, b); });
+    most = max(most, peaks);
+    least = min(least, bits_as<Words>(peaks) - 1);
+  });
+  const auto peak = bits_as<float>(max_of_lanes(most));
+  // The largest scale is then above 2^13 and at most 2^14 units.
+  const auto unit = bits_as<float>((bits_as<uint32_t>(peak / (127 << 14)) + 0x7FFFFF) & 0x7F800000);
+  const bool is_even = bits_as<float>(~max_of_lanes(~least) + 1) >= 8 * 127 * unit;
+  return peak > 1e-10F && peak < 1e10F && is_even ? unit : 0;
 }
 
 /// Quantizes a row to integers of kDigits int8 digits, the highest first, with a scale for each group. It
@@ -437,8 +503,9 @@ void quantize_row(const BlockLayout layout, const float* row, int64_t depth, std
   constexpr float kSmallestPeak = kLargest * 1e-38F;
   // This many groups share one division, and the shuffles that find their peaks and sums.
   constexpr int kTogether = 4;
-  const int64_t size = layout.group_size, digit_pitch = layout.groups * group_bytes(layout);
+  const int64_t size = layout.group_size, digit_pitch = digit_bytes(layout);
   const int64_t whole = depth / size;
+  const float unit = kDigits == 1 && kSumsInInt16<kBits> && size == kInt16Depth ? common_unit(row, depth) : 0;
   float padded[kLargestGroup];
   for (int64_t k = 0, left = depth - whole * size; left > 0 && k < size; k += kLanes)
     store(padded + k, k < left ? load_some(row + whole * size + k, left - k) : Floats{});
@@ -449,7 +516,7 @@ void quantize_row(const BlockLayout layout, const float* row, int64_t depth, std
       // The last group stands in for those that are missing.
       const int64_t group = min(first + g, layout.groups - 1);
       from[g] = group < whole ? row + group * size : padded;
-      to[g] = out + group * group_bytes(layout);
+      to[g] = out + group * kDigits * digit_pitch;
     }
     // Compared as integers, NaN is the largest magnitude. It then reaches every sum through the scale.
     Ints largest[kTogether] = {};
@@ -458,10 +525,17 @@ void quantize_row(const BlockLayout layout, const float* row, int64_t depth, std
           max(largest[g], bits_as<Ints>(abs(load(from[g] + k))));
     }
     const auto peaks = bits_as<Floats>(fold_each(largest, [](Ints a, Ints b) { return max(a, b); }));
-    const Floats factors = peaks > kSmallestPeak ? kLargest / peaks : Floats{};
+    Floats factors = peaks > kSmallestPeak ? kLargest / peaks : Floats{};
     // The integers of a group with an infinity mean nothing, so it gives NaN, and not an infinity of either
     // sign.
-    const Floats scales = peaks < __builtin_inff() ? peaks / kLargest : splat(__builtin_nanf(""));
+    Floats scales = peaks < __builtin_inff() ? peaks / kLargest : splat(__builtin_nanf(""));
+    Ints units = splat(1);
+    if (unit > 0) {
+      // A group of zeros takes 2, since 1 would say that the scales differ.
+      units = max(round_to_ints(peaks * (1 / (kLargest * unit)) + 0.5F), splat(2));
+      factors = 1 / (to_floats(units) * unit);
+      scales = splat(unit);
+    }
     Ints parts[kDigits][kTogether] = {};
     for (int64_t k = 0; k < size; k += 2 * kLanes) {
       TERCEL_UNROLL for (int g = 0; g < kTogether; ++g) {
@@ -480,10 +554,12 @@ void quantize_row(const BlockLayout layout, const float* row, int64_t depth, std
       }
     }
     TERCEL_UNROLL for (int d = 0; d < kDigits; ++d) {
-      const Ints sums = fold_each(parts[d], kAdd), starts = starts_of<kBits>(layout, sums);
-      const Floats minus_sums = to_floats(-sums);
+      const Ints multiples = kSumsInInt16<kBits> && d + 1 < kDigits ? splat(256) : units;
+      const Ints sums = fold_each(parts[d], kAdd), starts = starts_of<kBits>(layout, sums, multiples);
+      const Floats minus_sums = to_floats(-sums * multiples);
       TERCEL_UNROLL for (int g = 0; g < kTogether; ++g)
-          store(to[g] + d * digit_pitch, GroupHeader{scales[g], starts[g], minus_sums[g]});
+          store(to[g] + d * digit_pitch,
+                GroupHeader{scales[g], starts[g], minus_sums[g], multiples[g] * kBothHalves});
     }
   }
 }
@@ -522,16 +598,21 @@ WeightFormat block_format() {
       ((tiles.kernel[kBlockVectors][kRow + 1] = multiply_floats<kBits, kRow + 1>), ...);
     }
   }(std::make_integer_sequence<int, kTallest>{});
-  if constexpr (kDigits == 1 && kSumsInInt16<kBits>) tiles.fused[kBlockVectors] = multiply_unpacked<kTallest>;
+  if constexpr (kDigits > 0 && kSumsInInt16<kBits>)
+    tiles.fused[kBlockVectors] = multiply_unpacked<kDigits, kTallest>;
   // The measured cost of one product, in float32 multiply-adds. With float rows, unpacking the codes takes as
   // long as multiplying them.
-  constexpr double kDigitsCost = kHasDotBytes && kRegisters >= 32 ? 0.95 : 1.5;
+  constexpr double kDigitsCost = kSumsInInt16<kBits> ? 1.3 : kHasDotBytes && kRegisters >= 32 ? 0.95 : 1.5;
   static constexpr double kCost = kDigits == 0 ? 2 : kDigits == 1 ? 0.5 : kDigitsCost;
+  static constexpr double kUnpackedCost = kDigits > 1 && kSumsInInt16<kBits> ? 1.1 : kCost;
   return {.tiles = tiles,
           .epilogue = plain_format()->epilogue,
           .row_cycles =
               [](const PackedView& matrix) {
-                return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns) * kCost);
+                const bool unpacks =
+                    static_cast<const BlockLayout*>(matrix.parameters)->group_size == kInt16Depth;
+                return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns) *
+                                               (unpacks ? kUnpackedCost : kCost));
               },
           .prepare_cycles = (kDigits > 0 ? 4.0 + 4 * kDigits : 1.0) / kLanes,
           // The fused kernel stores each vector of four codes, in about 1.2 cycles.
