@@ -122,11 +122,42 @@ def test_the_weights_of_unmasked_attention_are_accurate(change, depth):
     np.testing.assert_allclose(actual, weights / weights.sum(-1, keepdims=True), rtol=bound)
 
 
+VALUES = {
+    "usual": lambda v: v,
+    "nearly constant": lambda v: v / 100 + v[..., :1, :],
+    "columns of all sizes": lambda v: v * np.logspace(-25, 10, v.shape[3]),
+    "columns of zeros": lambda v: v * (np.arange(v.shape[3]) % 3 > 0),
+    "one huge key": lambda v: v * np.where(np.arange(v.shape[2]) == 1, 1e8, 1)[:, None],
+}
+
+
+@pytest.mark.parametrize("values", VALUES)
+@pytest.mark.parametrize("seed", range(12))
+def test_the_weighted_sums_of_unmasked_attention_are_accurate(seed, values):
+    """Large heads may take them by paired products. Each query favours a run of like keys, but not key 1."""
+    rng = np.random.default_rng(seed)
+    queries, keys = pick(rng, 96, 105, 197), pick(rng, 40, 197, 256, 700, 2301)
+    depth, width = pick(rng, 48, 64, 75), pick(rng, 48, 61, 64, 80)
+    k = floats(rng, 1, 2, keys, depth).repeat(4, 2)[:, :, :keys]
+    q = k[:, :, rng.integers(4, keys, queries)] * np.float32(pick(rng, 0.01, 0.5, 1.5))
+    q[..., 0], k[..., 0] = 1, 0
+    k[:, :, 1, 0] = -400 if values == "one huge key" else 0
+    v = VALUES[values](floats(rng, 1, 2, keys, width)).astype(np.float32)
+    scores = q.astype(np.float64) @ k.swapaxes(2, 3) / np.sqrt(depth)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    layer = node_model("Attention", [q, k, v])
+    (actual,) = run(*layer)
+    error = abs(actual - weights / weights.sum(-1, keepdims=True) @ v)
+    assert (error <= 1e-5 * np.sqrt(np.mean(np.square(v[:, :, 2:], dtype=float), 2, keepdims=True))).all()
+    np.testing.assert_array_equal(run(*layer, intra_op_num_threads=3)[0], actual)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-@pytest.mark.parametrize("operand", range(2))
-def test_unmasked_attention_spreads_what_is_not_finite(operand, value):
+@pytest.mark.parametrize("operand", range(3))
+@pytest.mark.parametrize("size", [16, 64])
+def test_unmasked_attention_spreads_what_is_not_finite(size, operand, value):
     net = Net(0)
-    operands = [floats(net.rng, 1, 2, 150, 16) for _ in range(3)]
+    operands = [floats(net.rng, 1, 2, 150, size) for _ in range(3)]
     operands[operand][0, 0, 5, 3] = value
     (y,) = net.check(net("Attention", *map(net.input, operands)), kernel="Attention")
-    assert np.isnan(y[0, 0]).any() and np.isfinite(y[0, 1]).all()
+    assert not np.isfinite(y[0, 0]).all() and np.isfinite(y[0, 1]).all()

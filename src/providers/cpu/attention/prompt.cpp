@@ -70,12 +70,17 @@ class Prompt {
     const bool packs_queries = is_packed(context, kAttentionQueryMarks),
                packs_keys = is_packed(context, kAttentionKeyMarks);
     most_keys_ = packs_keys ? key_marks_->dim(1) : sources.key.dim(-2);
-    most_blocks_ = blocks_for(packs_queries ? query_marks_->dim(1) : query_.dim(-2));
     // The scores of a chunk are read once for each tile of the output, so they get a third of the cache.
     const int64_t tiles = machine().l1_bytes / 3 / (kQueryVectors * lanes_ * 4) / kMostTileKeys;
     chunk_ = std::clamp<int64_t>(tiles * kMostTileKeys, kMostTileKeys, kMostChunkKeys);
     may_round_ =
         best_format(query_.dim(-1), most_keys_, rounding_for(fast_precision))->rounding == Rounding::Int16;
+    // If pairing needs smaller blocks, only large heads repay that.
+    const PromptKernels& table = kernels<PromptKernels>();
+    may_pair_ =
+        table.pair_keys && machine().has_spare_adders && sees_all() && !may_round_ &&
+        (table.paired_vectors == kQueryVectors || std::min(query_.dim(-1), output.dim(-1)) >= kLargeHead);
+    most_blocks_ = blocks_for(packs_queries ? query_marks_->dim(1) : query_.dim(-2));
     // The next head must not push this one's copy out of the cache.
     fetches_ahead_ = most_keys_ * (query_.dim(-1) + output.dim(-1)) * 4 * 3 < machine().l2_bytes;
     // Packed keys are taken to be spread evenly over the batch.
@@ -123,7 +128,19 @@ class Prompt {
     BlockWindows windows;
   };
 
-  int64_t blocks_for(int64_t queries) const { return ceil_div(queries, kQueryVectors * lanes_); }
+  /// Rounding to int16 and pairing pay only for this many queries.
+  static constexpr int64_t kFewestQueries = 96;
+
+  static constexpr int64_t kLargeHead = 48;
+
+  int64_t blocks_for(int64_t queries) const {
+    const int64_t vectors = ceil_div(queries, lanes_);
+    const bool pairs = may_pair_ && queries >= kFewestQueries;
+    return std::max(ceil_div(vectors, kQueryVectors),
+                    pairs ? vectors / kernels<PromptKernels>().paired_vectors : 0);
+  }
+  /// Pairing and rounded values take their scales over all keys, so no key may be hidden.
+  bool sees_all() const { return !mask_.tensor && !has_window(); }
   bool has_window() const { return options_.left_window >= 0 || options_.right_window >= 0; }
 
   float* matrix_of(const Tensor& tensor, int64_t matrix) const {
@@ -231,10 +248,12 @@ class Prompt {
       return Pitched<float>{scratch.take<float>((most_keys_ + kMostTileKeys) * pitch), pitch};
     };
     // Values are read down their columns, which must spread over the cache's sets.
-    return {.keys = take(round_up(query_.dim(-1), kLineFloats)),
-            .values = take(odd_lines(output_.dim(-1))),
-            .key_units = take(1).data,
-            .value_units = scratch.take<float>(odd_lines(output_.dim(-1)))};
+    return {
+        .keys = take(round_up(query_.dim(-1), kLineFloats)),
+        .values = take(odd_lines(output_.dim(-1))),
+        .key_units = take(2).data,
+        .value_units = scratch.take<float>(odd_lines(output_.dim(-1))),
+        .value_pairs = scratch.take<float>(2 * ceil_div(most_keys_, chunk_) * odd_lines(output_.dim(-1)))};
   }
 
   /// How many consecutive heads share their keys and values, and see the same range of them.
@@ -260,8 +279,7 @@ class Prompt {
     copy.value_peak = copy_rows(head.v, output_.dim(-1), 1 / headroom(), copy.values);
     std::fill_n(copy.keys.at(end), kMostTileKeys * copy.keys.pitch, 0.0F);
 
-    // Rounding to int16 and pairing pay only for many queries, and need sums of squares that fit float32.
-    constexpr int64_t kFewestQueries = 96;
+    // Rounding to int16 and pairing need sums of squares that fit float32.
     const auto repays = [&](float peak) {
       return head.queries.count >= kFewestQueries && peak > 1e-8F && peak < 1e15F;
     };
@@ -270,13 +288,15 @@ class Prompt {
       kernels<PromptKernels>().round_keys(from_row(copy.keys, begin), end - begin, query_.dim(-1),
                                           copy.key_units + begin);
     }
-    // Pairing and rounded values take their scales over all keys, so no key may be hidden.
-    const bool sees_all = !mask_.tensor && !has_window();
-    const auto pair_keys = kernels<PromptKernels>().pair_keys;
-    const bool pairs = pair_keys && machine().has_spare_adders && sees_all && repays(copy.key_peak) &&
-                       !copy.has_rounded_keys;
-    copy.paired_norm = pairs ? pair_keys(copy.keys, end, query_.dim(-1), copy.key_units) : 0;
-    copy.has_rounded_values = may_round_ && repays(copy.value_peak) && sees_all;
+    copy.paired_norm =
+        may_pair_ && repays(copy.key_peak)
+            ? kernels<PromptKernels>().pair_keys(copy.keys, end, query_.dim(-1), copy.key_units)
+            : 0;
+    copy.has_paired_values = may_pair_ && repays(copy.value_peak) && output_.dim(-1) >= kLargeHead &&
+                             end <= kMostScaledDepth &&
+                             kernels<PromptKernels>().pair_values(copy.values, end, output_.dim(-1), chunk_,
+                                                                  copy.value_units, copy.value_pairs);
+    copy.has_rounded_values = may_round_ && repays(copy.value_peak) && sees_all();
     if (copy.has_rounded_values)
       kernels<PromptKernels>().round_values(copy.values, end, output_.dim(-1), chunk_, copy.value_units);
   }
@@ -361,7 +381,7 @@ class Prompt {
   Shape leading_;
   int64_t matrices_, lanes_, most_keys_, most_blocks_, chunk_;
   double multiply_adds_;
-  bool fetches_ahead_, may_round_;
+  bool fetches_ahead_, may_round_, may_pair_;
   /// The surveys, [leading axes, blocks, KeySurvey], and the first matrix that uses each leading index.
   const Tensor* surveys_ = nullptr;
   std::vector<int64_t> surveyed_;

@@ -1,6 +1,4 @@
-#include "providers/cpu/attention/prompt.simd.h"
-
-#include "providers/cpu/gemm/formats/pairing.simd.h"
+#include "providers/cpu/attention/head_copy.simd.h"
 #include "providers/cpu/simd/softmax.h"
 #include "providers/cpu/simd/transpose.h"
 
@@ -10,96 +8,15 @@ namespace {
 /// The rows of a tile of sums: keys in Q * K^T, and columns of V in the weighted sum.
 constexpr int kRows = kRegisters / 4;
 static_assert(kRows <= kMostTileKeys && kQueryVectors * kLanes <= kMostBlockQueries);
-/// The floats in a cache line, which is a multiple of both kLanes and kRows.
-constexpr int64_t kLine = 16;
 constexpr float kNan = __builtin_nanf("");
 /// exp(-104) underflows to zero in float32.
 constexpr float kUnderflow = 104;
-
-/// The number to subtract from the scores before exp(). While all of them are -infinity, any will do.
-TERCEL_INLINE Floats shift_for(Floats peak) { return peak == -kInfinity ? Floats{} : peak; }
-
-float copy_rows(Pitched<const float> from, int64_t rows, int64_t length, float factor, Pitched<float> to) {
-  // As integers, magnitudes keep their order and NaN is the largest.
-  Ints peak = {};
-  for (int64_t row = 0; row < rows; ++row) {
-    for_vectors(length, [&](int64_t i, auto count) {
-      const Floats values = load_some(from.at(row, i), count);
-      peak = max(peak, bits_as<Ints>(abs(values)));
-      store(to.at(row, i), values * factor);
-    });
-    for (int64_t i = (length + kLanes - 1) / kLanes * kLanes; i % kLine != 0; i += kLanes)
-      store(to.at(row, i), Floats{});
-  }
-  return bits_as<float>(max_of_lanes(peak));
-}
-
-// The norms that vectors are scaled to for int16. A dot product is at most the product of two norms, so it
-// stays within int32. The first norm also keeps each element within int16.
-constexpr float kShortNorm = 32000, kLongNorm = 65000;
-/// Keeps a norm above whatever its sum of squares lost to underflow.
-constexpr float kLeastSquare = 1e-30F;
-
-/// Rounds two numbers to int16, and packs them into one word.
-TERCEL_INLINE Floats to_word(Floats low, Floats high) {
-  return bits_as<Floats>((round_to_ints(low) & 0xFFFF) | round_to_ints(high) << 16);
-}
-
-void round_keys(Pitched<float> keys, int64_t count, int64_t depth, float* units) {
-  for (int64_t key = 0; key < count; ++key) {
-    float* row = keys.at(key);
-    Floats squares = {};
-    for (int64_t d = 0; d < depth; d += kLanes) squares = fma(load(row + d), load(row + d), squares);
-    units[key] = __builtin_sqrtf(sum_of_lanes(squares) + kLeastSquare) / kShortNorm;
-    const float factor = 1 / units[key];
-    const auto rounded = [&](int64_t d) {
-      return d < depth ? round_to_ints(load(row + d) * factor) : Ints{};
-    };
-    for (int64_t d = 0; d < depth; d += 2 * kLanes)
-      store(row + d / 2, pack_int16(rounded(d), rounded(d + kLanes)));
-  }
-  for (int r = 0; r < kRows; ++r) units[count + r] = 0;
-}
-
-void round_values(Pitched<float> values, int64_t count, int64_t width, int64_t chunk, float* units) {
-  for (int64_t d = 0; d < (width + kLine - 1) / kLine * kLine; d += kLanes) {
-    Floats peak = splat(kLeastSquare);
-    for (int64_t key = 0; key < count; ++key) peak = max(abs(load(values.at(key, d))), peak);
-    const Floats unit = peak * (__builtin_sqrtf(static_cast<float>(chunk)) / kLongNorm), factor = 1 / unit;
-    store(units + d, unit);
-    const auto scaled = [&](int64_t key) {
-      return key < count ? load(values.at(key, d)) * factor : Floats{};
-    };
-    for (int64_t key = 0; key < count; key += 2)
-      store(values.at(key / 2, d), to_word(scaled(key), scaled(key + 1)));
-  }
-}
-
-/// With 16 registers a paired tile has room for only two vectors of queries, and was no faster on Zen 5.
-constexpr bool kPairs = kLanes == 16;
-/// The keys in a paired tile. Eight would leave no registers for the additions.
-constexpr int kPairedRows = 4;
 /// A paired score has the rounding error of a plain score as large as the product of the two norms. Trained
 /// models have scores of this size, so up to it pairing adds no larger errors than they already have.
 constexpr float kMostPairedScore = 100;
 
-float pair_keys(Pitched<float> keys, int64_t count, int64_t depth, float* sums) {
-  float most = 0;
-  for (int64_t key = 0; key < count; ++key) {
-    Floats terms[2] = {};
-    for (int64_t d = 0; d < depth; d += kLanes) {
-      const Floats x = load(keys.at(key, d));
-      terms[0] = fma(x, x, terms[0]);
-      terms[1] = fma(x, swap_lanes<1>(x), terms[1]);
-    }
-    const Floats totals = fold_each(terms, kAdd);
-    most = max(totals[0], most);
-    // Each product was counted in both of its lanes.
-    sums[key] = totals[1] / 2;
-  }
-  for (int r = 0; r < kRows; ++r) sums[count + r] = 0;
-  return __builtin_sqrtf(most);
-}
+/// The number to subtract from the scores before exp(). While all of them are -infinity, any will do.
+TERCEL_INLINE Floats shift_for(Floats peak) { return peak == -kInfinity ? Floats{} : peak; }
 
 void survey(const ScoreTerm& mask, const BlockWindows& windows, KeySurvey survey) {
   const auto added = [&](Floats term) {
@@ -143,7 +60,7 @@ class Attender {
   Attender(const QueryBlock& block, float* room)
       : block_(block),
         windows_(block.windows),
-        width_((block.width + kLine - 1) / kLine * kLine),
+        width_(whole_lines(block.width)),
         queries_(reinterpret_cast<Row*>(room)),
         scores_(queries_ + block.depth + kLine) {
     running_.sums = scores_ + block.chunk + kLine;
@@ -164,8 +81,7 @@ class Attender {
     const float* slack = block_.survey.slack;
     const float least = may_remove_keys() ? -deciding_gap() : kNan;
     if (block_.head.has_rounded_keys) round_queries();
-    if constexpr (kPairs && kVectors == kQueryVectors)
-      is_paired_ = block_.head.paired_norm > 0 && pair_queries();
+    if constexpr (kInPairs) is_paired_ = block_.head.paired_norm > 0 && pair_queries();
     if (!(least > -kInfinity)) {
       take(windows_.begin[0], last);
     } else {
@@ -184,6 +100,7 @@ class Attender {
   }
 
  private:
+  static constexpr bool kInPairs = kPairs && kVectors == kPairedVectors;
   /// Sums are set aside after this many chunks, so that their error does not grow with the number of keys.
   static constexpr int64_t kMostChunks = 64;
 
@@ -255,21 +172,23 @@ class Attender {
             __attribute__((always_inline)) { return __builtin_convertvector(sums[r][v], Floats); });
   }
 
-  /// The same for the scores of kPairedRows keys, by paired products.
-  template <class Use>
-  TERCEL_INLINE void multiply_pairs(int64_t first, const Use& use) const {
+  /// The same by paired products, for kCount rows. `start(r, v)` is minus the sum of the products within
+  /// pairs.
+  template <int kCount>
+  TERCEL_INLINE static void multiply_pairs(const float* scalars, int64_t row_step, int64_t step,
+                                           const Row* vectors, int64_t count, const auto& start,
+                                           const auto& use) {
     using Math = Paired<FloatMath, kVectors>;
-    Floats sums[kPairedRows][kVectors] = {};
-    const std::byte* keys[kPairedRows];
-    TERCEL_UNROLL for (int r = 0; r < kPairedRows; ++r) {
-      keys[r] = reinterpret_cast<const std::byte*>(block_.head.keys.at(first + r));
-      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        if (is_paired(kVectors, v, 0)) sums[r][v] = query_starts_[v] - block_.head.key_units[first + r];
-      }
+    Floats sums[kCount][kVectors];
+    const std::byte* rows[kCount];
+    TERCEL_UNROLL for (int r = 0; r < kCount; ++r) {
+      rows[r] = reinterpret_cast<const std::byte*>(scalars + r * row_step);
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+          is_paired(kVectors, v, 0) ? start(r, v) : Floats{};
     }
-    const auto* queries = reinterpret_cast<const std::byte*>(queries_);
-    _Pragma("GCC unroll 1") for (int64_t d = 0; d < block_.depth; d += Math::kStep)
-        Math::step(sums, keys, 4 * d, queries);
+    const auto* panel = reinterpret_cast<const std::byte*>(vectors);
+    _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; i += Math::kStep)
+        Math::step(sums, rows, 4 * step * i, panel, 4 * step);
     use([&](int r, int v) __attribute__((always_inline)) { return sums[r][v]; });
   }
 
@@ -289,7 +208,8 @@ class Attender {
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = 1 / query_units_[v];
     Row* queries = queries_;
     each((block_.depth + 1) / 2, [&](int64_t pair, int v) {
-      starts[v] -= (queries[2 * pair][v] *= factors[v]) * (queries[2 * pair + 1][v] *= factors[v]);
+      const Floats product = (queries[2 * pair][v] *= factors[v]) * (queries[2 * pair + 1][v] *= factors[v]);
+      if (is_paired(kVectors, v, pair)) starts[v] -= product;
     });
     std::memcpy(query_starts_, starts, sizeof starts);
     return true;
@@ -335,14 +255,12 @@ class Attender {
   }
 
   void take(int64_t begin, int64_t end) {
-    for (int64_t left = (end - begin + block_.chunk - 1) / block_.chunk; begin < end; --left) {
-      const int64_t count = min(((end - begin + left - 1) / left + kRows - 1) / kRows * kRows, end - begin);
+    for (const int64_t chunk = chunk_for(end - begin, block_.chunk); begin < end; begin += chunk) {
+      const int64_t count = min(chunk, end - begin);
       Row peak, decay, total;
       find_scores(begin, count, peak);
       to_weights(count, peak, decay, total);
-      block_.head.has_rounded_values ? add_values<true>(begin, count, decay, total)
-                                     : add_values<false>(begin, count, decay, total);
-      begin += count;
+      add_weighted(begin, count, decay, total);
       if (++chunks_ % kMostChunks == 0) set_aside();
     }
   }
@@ -369,7 +287,7 @@ class Attender {
     for (int64_t key = 0; key < count; key += kKeys) {
       Row* scores = scores_ + key;
       const float* units = block_.head.key_units + first + key;
-      if (key % kRows == 0) fetch_more();
+      if (key % kRows < kKeys) fetch_more();
       const auto keep = [&](const auto& sum) __attribute__((always_inline)) {
         TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
           Floats most = peak[v];
@@ -383,7 +301,11 @@ class Attender {
         }
       };
       if constexpr (kProduct == Product::Paired) {
-        multiply_pairs(first + key, keep);
+        const float* terms = block_.head.key_units + (first + key) * kPairTerms;
+        const auto start = [&](int r, int v) {
+          return query_starts_[v] - terms[r * kPairTerms + v % kPairTerms];
+        };
+        multiply_pairs<kKeys>(keys.at(first + key), keys.pitch, 1, queries, words, start, keep);
       } else {
         multiply<kRounded>(keys.at(first + key), keys.pitch, 1, queries, words, keep);
       }
@@ -406,7 +328,7 @@ class Attender {
       multiply_keys<Product::Rounded>(first, count, offsets, peak);
     } else if (!is_paired_) {
       multiply_keys<Product::Plain>(first, count, offsets, peak);
-    } else if constexpr (kPairs && kVectors == kQueryVectors) {
+    } else if constexpr (kInPairs) {
       multiply_keys<Product::Paired>(first, count, offsets, peak);
     }
 
@@ -467,35 +389,83 @@ class Attender {
     return old_peak == peak ? splat(1.0F) : power_of(old_peak - peak);
   }
 
-  template <bool kRounded>
-  [[gnu::noinline]] void add_values(int64_t first, int64_t count, const Row& decay, const Row& total) {
-    const Pitched<float> values = block_.head.values;
-    const bool is_first = chunks_ == 0;
+  /// Rounds the weights to int16, two keys to a word. `unit` gets their scale.
+  TERCEL_INLINE void round_weights(int64_t count, const Row& total, Row& unit) {
     Row* weights = scores_;
-    Row unit;
-    if constexpr (kRounded) {
-      for (int v = 0; v < kVectors; ++v) {
-        // No weight is above 1, so the sum of their squares is at most their sum.
-        unit[v] = sqrt(total[v] + kLeastSquare) / kShortNorm;
-        const Floats factor = 1 / unit[v];
-        weights[count][v] = Floats{};
-        for (int64_t k = 0; k < count; k += 2)
-          weights[k / 2][v] = to_word(weights[k][v] * factor, weights[k + 1][v] * factor);
+    for (int v = 0; v < kVectors; ++v) {
+      // No weight is above 1, so the sum of their squares is at most their sum.
+      unit[v] = sqrt(total[v] + kLeastSquare) / kShortNorm;
+      const Floats factor = 1 / unit[v];
+      weights[count][v] = Floats{};
+      for (int64_t k = 0; k < count; k += 2)
+        weights[k / 2][v] = to_word(weights[k][v] * factor, weights[k + 1][v] * factor);
+    }
+  }
+
+  /// Gives the weights the signs of the paired values. `starts` gets minus the sum of their pairs' products.
+  TERCEL_INLINE void pair_weights(int64_t count, Row& starts) {
+    Row* weights = scores_;
+    each(kMostTileKeys, [&](int64_t k, int v) { weights[count + k][v] = Floats{}; });
+    Row sums[2] = {};
+    for_key_pairs(count, [&](int64_t k, int index, float sign) {
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Floats second = weights[k + 1][v] *= sign;
+        if (is_paired(kVectors, v, index))
+          sums[index % 2][v] = fma(weights[k][v], second, sums[index % 2][v]);
       }
-      first /= 2;
-      count = (count + 1) / 2;
+    });
+    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) starts[v] = -sums[0][v] - sums[1][v];
+  }
+
+  TERCEL_INLINE void add_weighted(int64_t first, int64_t count, const Row& decay, const Row& total) {
+    Row own = {};
+    if (block_.head.has_rounded_values) {
+      round_weights(count, total, own);
+      return add_values<Product::Rounded>(first / 2, (count + 1) / 2, decay, own);
     }
-    for (int64_t d = 0, width = block_.width; d < width; d += kRows) {
-      Row* sums = running_.sums + d;
-      multiply<kRounded>(values.at(first, d), 1, values.pitch, weights, count, [&](const auto& sum) {
-        TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-          TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-            const Floats added = kRounded ? sum(r, v) * unit[v] : sum(r, v);
-            sums[r][v] = is_first ? added : fma(sums[r][v], decay[v], added);
+    if (kPairs && block_.head.has_paired_values) {
+      pair_weights(count, own);
+      if constexpr (kInPairs) {
+        // A paired tile may subtract the first vector's weights from the second's, which must not spread a
+        // NaN.
+        if (!any(is_nan(total[0]))) return add_values<Product::Paired>(first, count, decay, own);
+      }
+    }
+    add_values<Product::Plain>(first, count, decay, own);
+  }
+
+  /// `own` is what rounding or pairing the weights gave for each query.
+  template <Product kProduct>
+  [[gnu::noinline]] void add_values(int64_t first, int64_t count, const Row& decay, const Row& own) {
+    constexpr bool kRounded = kProduct == Product::Rounded, kPaired = kProduct == Product::Paired;
+    const Pitched<const float> values = {block_.head.values.at(first), block_.head.values.pitch};
+    const Pitched<const float> terms = {
+        block_.head.value_pairs + (kPaired ? chunks_ * kPairTerms * width_ : 0), width_};
+    const bool is_first = chunks_ == 0;
+    const Row* weights = scores_;
+    Row* sums = running_.sums;
+    int64_t d = 0;
+    const auto add_tiles = [&]<int kColumns>(int64_t end) __attribute__((always_inline)) {
+      for (; d < end; d += kColumns) {
+        const auto add = [&](const auto& sum) __attribute__((always_inline)) {
+          TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+            TERCEL_UNROLL for (int r = 0; r < kColumns; ++r) {
+              const Floats added = kRounded ? sum(r, v) * own[v] : sum(r, v);
+              sums[d + r][v] = is_first ? added : fma(sums[d + r][v], decay[v], added);
+            }
           }
+        };
+        if constexpr (kPaired) {
+          const auto start = [&](int r, int v) { return own[v] - *terms.at(v % kPairTerms, d + r); };
+          multiply_pairs<kColumns>(values.at(0, d), 1, values.pitch, weights, count, start, add);
+        } else {
+          multiply<kRounded>(values.at(0, d), 1, values.pitch, weights, count, add);
         }
-      });
-    }
+      }
+    };
+    // Paired tiles of five columns come in fours, so that tiles of four can take the rest.
+    if constexpr (kPaired && kPairedRows == 5) add_tiles.template operator()<5>(block_.width / 20 * 20);
+    add_tiles.template operator()<kPaired ? 4 : kRows>(block_.width);
   }
 
   void set_aside() {
@@ -513,8 +483,7 @@ class Attender {
   }
 
   void finish(const Totals& totals) const {
-    if (block_.head.has_rounded_values)
-      each(block_.width, [&](int64_t d, int v) { totals.sums[d][v] *= block_.head.value_units[d]; });
+    const bool has_units = block_.head.has_rounded_values || block_.head.has_paired_values;
     for (int v = 0; v < kVectors; ++v) {
       const Floats total = totals.total[v], factor = block_.headroom / total;
       const Ints is_zero =
@@ -525,6 +494,9 @@ class Attender {
         TERCEL_UNROLL for (int c = 0; c < kLanes; ++c) square[c] =
             is_zero ? Floats{} : totals.sums[d + c][v] * factor;
         transpose(square);
+        if (has_units) {
+          TERCEL_UNROLL for (Floats& row : square) row *= load(block_.head.value_units + d);
+        }
         TERCEL_UNROLL for (int r = 0; r < kLanes; ++r) {
           if (r < rows) store_some(block_.output.at(v * kLanes + r, d), square[r], count);
         }
@@ -554,8 +526,9 @@ void attend(const QueryBlock& block, float* room) {
 
 template <>
 const PromptKernels& compiled<PromptKernels, kIsa>() {
-  static constexpr PromptKernels kTable = {copy_rows, round_keys, round_values, kPairs ? pair_keys : nullptr,
-                                           survey,    attend};
+  static constexpr PromptKernels kTable = {
+      copy_rows,      round_keys, round_values, kPairs ? pair_keys : nullptr, kPairs ? pair_values : nullptr,
+      kPairedVectors, survey,     attend};
   return kTable;
 }
 

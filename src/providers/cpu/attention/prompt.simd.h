@@ -40,12 +40,14 @@ struct HeadCopy {
   Pitched<float> keys, values;
   /// Their largest magnitudes.
   float key_peak, value_peak;
-  /// The int16 scale of each key, and of each column of the values. For paired keys, `key_units` instead
-  /// holds the sum of the products within each key's pairs.
+  /// The int16 scale of each key, and the scale of each column of rounded or paired values. For paired keys,
+  /// `key_units` instead holds one or two sums of the products within each key's pairs.
   float *key_units, *value_units;
-  bool has_rounded_keys, has_rounded_values;
+  bool has_rounded_keys, has_rounded_values, has_paired_values;
   /// The largest norm of a key if they are paired, and else 0.
   float paired_norm;
+  /// For paired values, the sums of the products within pairs of keys: two rows at most for each chunk.
+  float* value_pairs;
 };
 
 /// Rows to prefetch. They are too short and too far apart for the hardware prefetcher.
@@ -85,6 +87,11 @@ struct PromptKernels {
   /// Prepares keys for paired products, and returns their largest norm. It is null where pairing does not
   /// pay.
   float (*pair_keys)(Pitched<float> keys, int64_t count, int64_t depth, float* sums);
+  /// Scales values for paired products. It returns false and changes nothing if they would lose accuracy.
+  bool (*pair_values)(Pitched<float> values, int64_t count, int64_t width, int64_t chunk, float* units,
+                      float* sums);
+  /// Only blocks of this many vectors are paired.
+  int paired_vectors;
   void (*survey)(const ScoreTerm& mask, const BlockWindows& windows, KeySurvey survey);
   /// `room` is aligned, and holds depth + 2 * width + chunk + 64 floats for each of kMostBlockQueries.
   void (*attend)(const QueryBlock& block, float* room);

@@ -23,12 +23,20 @@ constexpr bool is_paired(int vectors, int v, int64_t pair) {
   return kTakesTurns ? vectors == 2 && (kTurns[pair % 4] >> v & 1) : v < vectors * 2 / 3;
 }
 
+/// The lanes of a vector of consecutive words that are paired for vector v of two.
+TERCEL_INLINE Ints paired_lanes(int v) {
+  Ints mask = {};
+  TERCEL_UNROLL for (int lane = 0; lane < kLanes; ++lane) mask[lane] = is_paired(2, v, lane / 2) ? -1 : 0;
+  return mask;
+}
+
 #if defined(__AVX2__) && !defined(__AVX512F__)
 // These multiply two floats of a row by two vectors. All 16 registers are in use, and Clang spills unless it
 // is told which the additions overwrite.
 
 /// Vector number `v` is paired.
-TERCEL_INLINE void pair_one(Floats (&sums)[2], const float* a, const Floats (&b)[2][2], int v) {
+TERCEL_INLINE void pair_one(Floats (&sums)[2], const float& a0, const float& a1, const Floats (&b)[2][2],
+                            int v) {
   Floats first, second;
   asm volatile(
       "vbroadcastss %[a0], %[first]\n"
@@ -39,13 +47,13 @@ TERCEL_INLINE void pair_one(Floats (&sums)[2], const float* a, const Floats (&b)
       "vaddps %[second], %[paired0], %[second]\n"
       "vfmadd231ps %[first], %[second], %[paired]"
       : [paired] "+x"(sums[v]), [plain] "+x"(sums[1 - v]), [first] "=&x"(first), [second] "=&x"(second)
-      : [a0] "m"(a[0]), [a1] "m"(a[1]), [paired0] "x"(b[0][v]), [paired1] "x"(b[1][v]),
-        [plain0] "x"(b[0][1 - v]), [plain1] "x"(b[1][1 - v]));
+      : [a0] "m"(a0), [a1] "m"(a1), [paired0] "x"(b[0][v]), [paired1] "x"(b[1][v]), [plain0] "x"(b[0][1 - v]),
+        [plain1] "x"(b[1][1 - v]));
 }
 
 /// Pairs both vectors. No register is free to keep the row's floats, so the second vector is given as its
 /// difference from the first, which is added to the first's operands.
-TERCEL_INLINE void pair_both(Floats (&sums)[2], const float* a, const Floats (&b)[2][2]) {
+TERCEL_INLINE void pair_both(Floats (&sums)[2], const float& a0, const float& a1, const Floats (&b)[2][2]) {
   Floats first, second;
   asm volatile(
       "vbroadcastss %[a0], %[first]\n"
@@ -57,7 +65,7 @@ TERCEL_INLINE void pair_both(Floats (&sums)[2], const float* a, const Floats (&b
       "vaddps %[second], %[more0], %[second]\n"
       "vfmadd231ps %[first], %[second], %[next]"
       : [sum] "+x"(sums[0]), [next] "+x"(sums[1]), [first] "=&x"(first), [second] "=&x"(second)
-      : [a0] "m"(a[0]), [a1] "m"(a[1]), [b0] "x"(b[0][0]), [b1] "x"(b[1][0]), [more0] "x"(b[0][1]),
+      : [a0] "m"(a0), [a1] "m"(a1), [b0] "x"(b[0][0]), [b1] "x"(b[1][0]), [more0] "x"(b[0][1]),
         [more1] "x"(b[1][1]));
 }
 #endif
@@ -75,8 +83,9 @@ struct Paired : Math {
 
   template <int kRows>
   TERCEL_INLINE static void step(Sums (&sums)[kRows][kVectors], const std::byte* const* rows, int64_t offset,
-                                 const std::byte*& panel) {
-    TERCEL_UNROLL for (int pair = 0; pair < kStep / 2; ++pair, panel += 2 * kVectors * kVectorBytes) {
+                                 const std::byte*& panel, int64_t word_pitch = 4) {
+    TERCEL_UNROLL for (int pair = 0; pair < kStep / 2;
+                       ++pair, panel += 2 * kVectors * kVectorBytes, offset += 2 * word_pitch) {
       Words b[2][kVectors];
       TERCEL_UNROLL for (int i = 0; i < 2 * kVectors; ++i) b[i / kVectors][i % kVectors] =
           reinterpret_cast<const Words*>(panel)[i];
@@ -84,12 +93,14 @@ struct Paired : Math {
       const bool are_both = kTurns[pair] == 0b11;
       if (are_both) b[0][1] -= b[0][0], b[1][1] -= b[1][0];
       TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-        const auto* a = reinterpret_cast<const float*>(rows[r] + offset) + 2 * pair;
-        are_both ? pair_both(sums[r], a, b) : pair_one(sums[r], a, b, kTurns[pair] >> 1);
+        const auto &a0 = *reinterpret_cast<const float*>(rows[r] + offset),
+                   &a1 = *reinterpret_cast<const float*>(rows[r] + offset + word_pitch);
+        are_both ? pair_both(sums[r], a0, a1, b) : pair_one(sums[r], a0, a1, b, kTurns[pair] >> 1);
       }
 #else
       TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Words first = Math::spread(rows[r] + offset), second = Math::spread(rows[r] + offset + 4);
+        const Words first = Math::spread(rows[r] + offset),
+                    second = Math::spread(rows[r] + offset + word_pitch);
         TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
           Sums& sum = sums[r][v];
           sum = is_paired(kVectors, v, pair)

@@ -248,11 +248,8 @@ struct RowGroup {
       using Sums = std::conditional_t<kInt16, Ints, Floats>;
       Sums shared[kRows / 2 * kTerms];
       TERCEL_UNROLL for (int i = 0; i < kRows / 2 * kTerms; ++i) {
-        Ints counts = {};
-        TERCEL_UNROLL for (int lane = 0; lane < kLanes; ++lane) counts[lane] =
-            is_paired(2, i % kTerms, lane / 2);
         const Sums both = (lane_indices() & 1) == 0 ? pairs[i / kTerms * 2] : pairs[i / kTerms * 2 + 1];
-        shared[i] = counts != 0 ? both : Sums{};
+        shared[i] = paired_lanes(i % kTerms) ? both : Sums{};
       }
       Ints leading = bits_as<Ints>(fold_each<2>(shared, kAdd));
       asm("" : "+m"(leading));
