@@ -136,10 +136,10 @@ VALUES = {
 def test_the_weighted_sums_of_unmasked_attention_are_accurate(seed, values):
     """Large heads may take them by paired products. Each query favours a run of like keys, but not key 1."""
     rng = np.random.default_rng(seed)
-    queries, keys = pick(rng, 96, 105, 197), pick(rng, 40, 197, 256, 700, 2301)
+    queries, keys = pick(rng, 96, 105, 197), pick(rng, 40, 197, 256, 700, 2301, 4096, 4096, 9000)
     depth, width = pick(rng, 48, 64, 75), pick(rng, 48, 61, 64, 80)
     k = floats(rng, 1, 2, keys, depth).repeat(4, 2)[:, :, :keys]
-    q = k[:, :, rng.integers(4, keys, queries)] * np.float32(pick(rng, 0.01, 0.5, 1.5))
+    q = k[:, :, rng.integers(4, keys, queries)] * rng.choice(np.float32([0.01, 0.5, 1.5]), (queries, 1))
     q[..., 0], k[..., 0] = 1, 0
     k[:, :, 1, 0] = -400 if values == "one huge key" else 0
     v = VALUES[values](floats(rng, 1, 2, keys, width)).astype(np.float32)

@@ -131,7 +131,10 @@ class Prompt {
   /// Rounding to int16 and pairing pay only for this many queries.
   static constexpr int64_t kFewestQueries = 96;
 
+  /// Pairing the weighted sum was measured to gain nothing on heads of 32, and a tenth on heads of 64.
   static constexpr int64_t kLargeHead = 48;
+  /// Its error grows with the keys, and here is about twice that of plain sums.
+  static constexpr int64_t kMostPairedValues = 4096;
 
   int64_t blocks_for(int64_t queries) const {
     const int64_t vectors = ceil_div(queries, lanes_);
@@ -293,7 +296,7 @@ class Prompt {
             ? kernels<PromptKernels>().pair_keys(copy.keys, end, query_.dim(-1), copy.key_units)
             : 0;
     copy.has_paired_values = may_pair_ && repays(copy.value_peak) && output_.dim(-1) >= kLargeHead &&
-                             end <= kMostScaledDepth &&
+                             end <= kMostPairedValues &&
                              kernels<PromptKernels>().pair_values(copy.values, end, output_.dim(-1), chunk_,
                                                                   copy.value_units, copy.value_pairs);
     copy.has_rounded_values = may_round_ && repays(copy.value_peak) && sees_all();

@@ -368,10 +368,22 @@ class WinogradConv final : public ConvKernel {
  private:
   FusedWork plan(BindContext& context, const Tensor& input, const Window& window) const override {
     const auto plan_tiles = [&](const Tensor& images) -> FusedWork {
+      if (const auto& direct = groups_[0].direct; direct && groups_.size() == 1 && is_too_small(window))
+        return [work = plan_gemm(images, window, {&*direct, 1})](const EpilogueArgs& args) { work(args, {}); };
       return Job(context, scheme_, groups_, images, window);
     };
     return sparse_limit_ < 0 ? plan_tiles(input)
                              : plan_by_zeros(input, window, *groups_[0].direct, sparse_limit_, plan_tiles);
+  }
+
+  /// An image whose size the model leaves open may fill so little of a tile that no product is saved.
+  bool is_too_small(const Window& window) const {
+    int64_t products = scheme_.points() * scheme_.segments * scheme_.others, direct = 1;
+    for (int i = 0; i < std::ssize(window); ++i) {
+      products *= scheme_.tile(window, i).count;
+      direct *= window[i].output * window[i].kernel;
+    }
+    return products >= direct;
   }
 
   WinogradScheme scheme_;
