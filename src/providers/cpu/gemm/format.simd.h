@@ -127,7 +127,7 @@ struct PackedView {
   /// The bytes that one word of depth takes in `width` vectors.
   int64_t word_bytes(int64_t width) const { return width * lanes * column_word_bytes; }
   int64_t bytes() const { return word_bytes(vectors) * words; }
-  /// Panels differ in width by one vector at most.
+  /// Panels differ in width by one vector at most, and the wider ones come first.
   Panel panel(int64_t index) const;
 };
 
@@ -176,7 +176,7 @@ struct TileSet {
   Microkernel kernel[kMostTileVectors + 1][kMostTileRows + 1] = {};
   FusedKernel fused[kMostTileVectors + 1] = {};
   /// By the number of rows, which must be contiguous. They take as many consecutive panels of the full width
-  /// as give kWideSums sums, and round as the others do. They may be null.
+  /// as give up to kWideSums sums, and round as the others do. They may be null.
   Microkernel wide[kMostWideRows + 1] = {};
 };
 

@@ -182,20 +182,24 @@ int64_t multiply_wide(const Rows& rows, const Gemm::Item& item, Range panels, co
   const PackedMatrix& matrix = *item.matrix;
   const TileSet& tiles = matrix.format->tiles;
   if (rows.count > kMostWideRows || !tiles.wide[rows.count] || rows.gaps || rows.stencil.run_count > 1 ||
-      matrix.words > kMostPieceWords || matrix.vectors % tiles.widest != 0 ||
-      (item.pass < 0 && !stays_cached(matrix)))
+      matrix.words > kMostPieceWords || (item.pass < 0 && !stays_cached(matrix)))
     return panels.begin;
-  const int vectors = kWideSums / static_cast<int>(rows.count), step = vectors / tiles.widest;
-  const int64_t count = panels.size() / step;
+  const int step = kWideSums / static_cast<int>(rows.count) / tiles.widest, vectors = step * tiles.widest;
+  // The panels of the full width come first.
+  const int64_t full = matrix.vectors - matrix.panel_count * (tiles.widest - 1);
+  const int64_t count = std::max<int64_t>(std::min(panels.end, full) - panels.begin, 0) / step;
   for (int64_t i = 0; i < count; ++i) {
     // Every other pass goes backwards, and so starts with the weights that are still in the nearest cache.
     const Panel panel = matrix.panel(panels.begin + (item.pass % 2 == 1 ? count - 1 - i : i) * step);
+    // These kernels never pair, so they need no terms for that to start from.
+    const float* initial = matrix.format->is_scaled() ? kZeros.data() : initial_of(matrix, panel);
     alignas(kAlignment) float sums[kMostWideColumns];
-    tiles.wide[rows.count](piece_of(rows.stencil, matrix, panel, 0, initial_of(matrix, panel)), rows.pointers,
-                           sums);
+    tiles.wide[rows.count](piece_of(rows.stencil, matrix, panel, 0, initial), rows.pointers, sums);
     const int64_t columns = std::min<int64_t>(vectors * matrix.lanes, matrix.columns - panel.column);
-    matrix.format->epilogue({sums, vectors, rows.count, columns}, epilogue, item.row + first_row,
-                            item.column + panel.column);
+    TileSums done = sums_of(matrix, rows, panel.column, columns, vectors);
+    done.sums = sums;
+    done.rows = rows.count;
+    matrix.format->epilogue(done, epilogue, item.row + first_row, item.column + panel.column);
   }
   return panels.begin + count * step;
 }

@@ -81,11 +81,11 @@ PackedMatrix::PackedMatrix(int64_t depth, int64_t columns, const WeightFormat* f
 }
 
 Panel PackedView::panel(int64_t index) const {
-  // A division would be noticeable in a GEMM of one row, so the usual case of full panels avoids it.
+  // A division would be noticeable in a GEMM of one row, so the usual case of some full panels avoids it.
   const int64_t widest = format->tiles.widest;
-  const bool are_whole = widest * panel_count == vectors;
-  const int64_t first = are_whole ? widest * index : vectors * index / panel_count;
-  const int64_t width = are_whole ? widest : vectors * (index + 1) / panel_count - first;
+  const int64_t narrow = vectors > (widest - 1) * panel_count ? widest - 1 : vectors / panel_count;
+  const int64_t wider = vectors - narrow * panel_count;
+  const int64_t first = narrow * index + std::min(index, wider), width = narrow + (index < wider ? 1 : 0);
   return {first * lanes, std::min(width * lanes, columns - first * lanes), static_cast<int>(width),
           data + word_bytes(first) * words};
 }

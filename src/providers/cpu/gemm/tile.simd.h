@@ -298,6 +298,28 @@ constexpr TileSet make_tiles() {
   return tiles;
 }
 
+template <class Math, int kPanelVectors, int kRows>
+void multiply_wide(const TileJob& job, const std::byte* const* rows, void* destination) {
+  using Sums = typename Math::Sums;
+  const auto* weights = reinterpret_cast<const typename Math::Words*>(job.panel);
+  Tile<Math, kWideSums / kRows / kPanelVectors * kPanelVectors, kRows> tile;
+  tile.each([&](Sums& sum, int, int v) { sum = static_cast<const Sums*>(job.initial)[v]; });
+  for (int64_t k = 0; k < job.words; ++k, weights += kPanelVectors) {
+    tile.each([&](Sums& sum, int r, int v) {
+      sum = Math::add_products(sum, Math::spread(rows[r] + job.runs[0] + 4 * k),
+                               weights[v / kPanelVectors * kPanelVectors * job.words + v % kPanelVectors]);
+    });
+  }
+  std::memcpy(destination, tile.sums, sizeof tile.sums);
+}
+
+template <class Math, int kWidest>
+constexpr TileSet with_wide_tiles(TileSet tiles) {
+  tiles.wide[1] = multiply_wide<Math, kWidest, 1>;
+  tiles.wide[2] = multiply_wide<Math, kWidest, 2>;
+  return tiles;
+}
+
 /// The row_cycles of a format that takes one multiply-add instruction for each word.
 inline Cycles one_step_per_word(const PackedView& matrix) {
   // A panel of one vector is bound by its loads: it has nine for every eight multiply-adds.

@@ -105,28 +105,8 @@ void apply_to_tile(const TileSums& given, const EpilogueArgs& steps, int64_t row
   });
 }
 
-template <int kPanelVectors, int kRows>
-void multiply_wide(const TileJob& job, const std::byte* const* rows, void* destination) {
-  const auto* weights = reinterpret_cast<const Floats*>(job.panel);
-  Tile<FloatMath, kWideSums / kRows, kRows> tile;
-  tile.each([&](Floats& sum, int, int v) { sum = static_cast<const Floats*>(job.initial)[v]; });
-  for (int64_t k = 0; k < job.words; ++k, weights += kPanelVectors) {
-    tile.each([&](Floats& sum, int r, int v) {
-      const Floats weight = weights[v / kPanelVectors * kPanelVectors * job.words + v % kPanelVectors];
-      sum = fma(FloatMath::spread(rows[r] + job.runs[0] + 4 * k), weight, sum);
-    });
-  }
-  std::memcpy(destination, tile.sums, sizeof tile.sums);
-}
-
-constexpr TileSet float_tiles() {
-  // Without FMA, a product needs a register.
-  constexpr TileSet kNarrow = make_tiles<FloatMath, kIsa == Isa::Baseline && kRegisters == 16 ? 1 : 0>();
-  TileSet tiles = kNarrow;
-  tiles.wide[1] = multiply_wide<kNarrow.widest, 1>;
-  tiles.wide[2] = multiply_wide<kNarrow.widest, 2>;
-  return tiles;
-}
+// Without FMA, a product needs a register.
+constexpr TileSet kTiles = make_tiles<FloatMath, kIsa == Isa::Baseline && kRegisters == 16 ? 1 : 0>();
 
 }  // namespace
 
@@ -135,7 +115,7 @@ using Format = SimdFormat<struct Float32Weights>;
 template <>
 const Format& compiled<Format, kIsa>() {
   static constexpr Format kFormat = {{
-      .tiles = float_tiles(),
+      .tiles = with_wide_tiles<FloatMath, kTiles.widest>(kTiles),
       .epilogue = apply_to_tile,
       .multiply_sparse = multiply_sparse<FloatMath>,
       .row_cycles = one_step_per_word,

@@ -69,12 +69,13 @@ struct ScaledMath : Int16Math {
 
 WeightFormat int16_format() {
 #ifdef __AVX512F__
-  if (machine().has_spare_adders)
-    return scaled_format<true, true>(" int16", Rounding::Int16, paired_tiles<ScaledMath>(),
-                                     multiply_sparse<ScaledMath>);
+  if (machine().has_spare_adders) {
+    constexpr TileSet kPaired = paired_tiles<ScaledMath>();
+    return scaled_format<true, true>(" int16", Rounding::Int16, with_wide_tiles<ScaledMath, kPaired.widest>(kPaired), multiply_sparse<ScaledMath>);
+  }
 #endif
-  return scaled_format<true, false>(" int16", Rounding::Int16, make_tiles<ScaledMath, 1>(),
-                                    multiply_sparse<ScaledMath>);
+  constexpr TileSet kTiles = make_tiles<ScaledMath, 1>();
+  return scaled_format<true, false>(" int16", Rounding::Int16, with_wide_tiles<ScaledMath, kTiles.widest>(kTiles), multiply_sparse<ScaledMath>);
 }
 
 #endif
