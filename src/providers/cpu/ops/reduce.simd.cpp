@@ -79,7 +79,8 @@ void fold_terms(const Terms& terms, const Fold<Total, Term, Combine> fold, const
       }
       const int64_t whole = terms.length / kLanes * kLanes;
       const auto rest = static_cast<int32_t>(terms.length - whole);
-      Total gathered = fold.identity;
+      Total of_rows[kLanes];
+      for (int64_t lane = rows; lane < kLanes; ++lane) of_rows[lane] = fold.identity;
       for (int lane = 0; lane < rows; ++lane) {
         const float* row = x + lane * terms.spacing;
         const Floats seed = splat(seeds[r / kLanes][lane]);
@@ -89,9 +90,9 @@ void fold_terms(const Terms& terms, const Fold<Total, Term, Combine> fold, const
                             lane_indices() + static_cast<int32_t>(whole), seed);
         }
         fold.add(&total, &seed, row, whole / kLanes, kLanes, kLanes, lane_indices(), kLanes);
-        gathered[lane] = fold_lanes(total, fold.combine)[0];
+        of_rows[lane] = total;
       }
-      totals[r / kLanes] = fold.combine(totals[r / kLanes], gathered);
+      totals[r / kLanes] = fold.combine(totals[r / kLanes], fold_each(of_rows, fold.combine));
     }
   }
 }

@@ -122,11 +122,11 @@ TERCEL_INLINE Vector fold_each(const Vector (&vectors)[kCount], Combine combine)
   if constexpr (kBit == kLanes) {
     return vectors[0];
   } else {
-    const Ints takes_first = (lane_indices() & kBit) == 0;
+    constexpr auto kBlend = [](int lane) { return lane + (lane & kBit ? kLanes : 0); };
     Vector merged[(kCount + 1) / 2];
     TERCEL_UNROLL for (int i = 0; i < kCount; i += 2) {
       const Vector a = vectors[i], b = vectors[(i + 1) % kCount];
-      merged[i / 2] = combine(takes_first ? a : b, swap_lanes<kBit>(takes_first ? b : a));
+      merged[i / 2] = combine(shuffle(a, b, kBlend), swap_lanes<kBit>(shuffle(b, a, kBlend)));
     }
     return fold_each<2 * kBit>(merged, combine);
   }
