@@ -1,7 +1,7 @@
 #include "providers/cpu/attention/decoding.simd.h"
 
 #include "providers/cpu/simd/float16.h"
-#include "providers/cpu/simd/math.h"
+#include "providers/cpu/simd/softmax.h"
 #include "providers/cpu/simd/transpose.h"
 
 namespace tercel::cpu {
@@ -23,16 +23,6 @@ void rotate(const float* x, const float* cosines, const float* sines, int64_t pa
     store_some(y + i, cos * real - sin * imaginary, count);
     store_some(y + pairs + i, sin * real + cos * imaginary, count);
   });
-}
-
-/// Lane i of the result is the sum of the lanes of vectors[i].
-template <int kCount = kLanes>
-TERCEL_INLINE Floats sum_each(Floats (&vectors)[kLanes]) {
-  TERCEL_UNROLL for (int i = 0; i < kCount / 2; ++i) {
-    vectors[i] = zip<0>(vectors[i], vectors[i + kCount / 2]) + zip<1>(vectors[i], vectors[i + kCount / 2]);
-  }
-  if constexpr (kCount > 2) sum_each<kCount / 2>(vectors);
-  return vectors[0];
 }
 
 using Element = CacheRows::Element;
@@ -87,7 +77,7 @@ TERCEL_INLINE Pitched<const float> block_of(const KeySpans& spans, CacheRows row
   rows.bytes.data = rows.bytes.at(first);
   if (rows.element == Element::Float32)
     return {reinterpret_cast<const float*>(rows.bytes.data), rows.bytes.pitch / int64_t{sizeof(float)}};
-  widen(rows, min<int64_t>(kLanes, spans.count - first), {spans.block, rows.length});
+  widen(rows, min(kBlockKeys, spans.count - first), {spans.block, rows.length});
   return {spans.block, rows.length};
 }
 
@@ -100,8 +90,19 @@ class Prefetcher {
         bytes_(max(bytes_of(spans.keys), bytes_of(spans.values))),
         rows_ahead_(1 + kBytesAhead / bytes_) {}
 
+  /// The work on the block that starts at `row` will call step() for each of at least `tiles` tiles.
+  TERCEL_INLINE void start_block(int64_t row, int64_t tiles) {
+    advance_to(row + rows_ahead_);
+    end_ = row + rows_ahead_ + kBlockKeys;
+    share_ = (kBlockKeys + tiles - 1) / tiles;
+  }
+  TERCEL_INLINE void step() { advance_to(min(next_ + share_, end_)); }
+
+ private:
+  static constexpr int64_t kBytesAhead = 10240;
+
   TERCEL_INLINE void advance_to(int64_t row) {
-    for (; next_ < row + rows_ahead_; ++next_) {
+    for (; next_ < row; ++next_) {
       const std::byte* from = at(next_);
       for (int64_t i = 0; i < bytes_; i += 64) __builtin_prefetch(from + i);
       // A caller's cache is seldom in huge pages. Prefetching one line far ahead hides the TLB miss, which
@@ -110,34 +111,39 @@ class Prefetcher {
     }
   }
 
- private:
-  static constexpr int64_t kBytesAhead = 10240;
-
   TERCEL_INLINE const std::byte* at(int64_t row) const {
     if (row < spans_.count) return spans_.keys.bytes.at(row);
     return (row < 2 * spans_.count ? spans_.values : spans_.keys).bytes.at(row - spans_.count);
   }
 
   const KeySpans& spans_;
-  int64_t bytes_, rows_ahead_, next_ = 0;
+  int64_t bytes_, rows_ahead_, next_ = 0, end_ = 0, share_ = 0;
 };
 
-/// The dot products of a query with a block of keys. A partial block repeats its last key.
-TERCEL_INLINE Floats score_keys(Pitched<const float> keys, int64_t count, int64_t depth, const float* query) {
-  Floats sums[kLanes] = {};
-  const auto add = [&](const auto& key_at) {
-    for_vectors(depth, [&](int64_t d, auto lanes) {
-      const Floats q = load_some(query + d, lanes);
-      TERCEL_UNROLL for (int i = 0; i < kLanes; ++i) sums[i] =
-          fma(q, load_some(key_at(i) + d, lanes), sums[i]);
+/// The dot products of kQueries queries with a block of keys. They go to rows of kSpanKeys.
+template <int kQueries>
+TERCEL_INLINE void score_keys(Pitched<const float> keys, int64_t count, int64_t depth,
+                              const SpanQuery* queries, float* scores, Prefetcher& prefetcher) {
+  constexpr int kKeys = kLanes / kQueries;
+  for (int64_t first = 0; first < count; first += kKeys) {
+    prefetcher.step();
+    // The last key stands in for those that are missing.
+    const float* rows[kKeys];
+    TERCEL_UNROLL for (int k = 0; k < kKeys; ++k) rows[k] = keys.at(min(first + k, count - 1));
+    const float* own[kQueries];
+    TERCEL_UNROLL for (int q = 0; q < kQueries; ++q) own[q] = queries[q].query;
+    Floats sums[kLanes] = {};
+    for_vectors(depth, [&](int64_t d, auto lanes) __attribute__((always_inline)) {
+      asm("" : "+r"(d));
+      TERCEL_UNROLL for (int i = 0; i < kLanes; ++i) {
+        sums[i] = fma(load_some(own[i / kKeys] + d, lanes), load_some(rows[i % kKeys] + d, lanes), sums[i]);
+      }
     });
-  };
-  if (count >= kLanes) {
-    add([&](int i) { return keys.at(i); });
-  } else {
-    add([&](int i) { return keys.at(min<int64_t>(i, count - 1)); });
+    const Floats totals = fold_each(sums, kAdd);
+    TERCEL_UNROLL for (int q = 0; q < kQueries; ++q)
+        std::memcpy(scores + q * kSpanKeys + first, reinterpret_cast<const float*>(&totals) + q * kKeys,
+                    kKeys * sizeof(float));
   }
-  return sum_each(sums);
 }
 
 /// Turns a query's products into e^(score - most).
@@ -156,57 +162,72 @@ void weigh(const KeySpans& spans, SpanQuery& query, float* weights) {
   const float shift = query.most == -kInfinity ? 0 : query.most;
   Floats total = {};
   for_vectors(seen, [&](int64_t i, auto count) {
-    // Weights too small to matter become zeros, as denormal numbers are slow.
-    constexpr float kNegligible = -80;
-    const Floats scores = load_some(weights + i, count) - shift;
-    const Floats powers = scores < kNegligible ? Floats{} : exp(max(splat(kNegligible), scores));
+    const Floats powers = power_of(load_some(weights + i, count) - shift);
     store_some(weights + i, powers, count);
     total += lane_indices() < static_cast<int32_t>(count) ? powers : Floats{};
   });
   query.total = sum_of_lanes(total);
 }
 
-/// Adds the weighted rows [begin, end) to `sums`. They are summed among themselves first, which keeps the
-/// error of a long sum small.
-TERCEL_INLINE void add_rows(Pitched<const float> rows, const float* weights, int64_t begin, int64_t end,
-                            int64_t width, float* sums) {
-  constexpr int kTogether = 4;
-  const auto add = [&]<int kVectors>(int64_t d, auto count) {
-    Floats totals[kVectors] = {};
+constexpr int kValueVectors = 4;
+
+/// Adds a block's weighted rows to the sums of kQueries queries, which see the same ones. The block starts
+/// at key `own` of their span. Its rows are summed among themselves first, which keeps the error of a long
+/// sum small.
+template <int kQueries>
+TERCEL_INLINE void add_rows(Pitched<const float> rows, const float* weights, int64_t own, int64_t width,
+                            const SpanQuery* queries, Prefetcher& prefetcher) {
+  const int64_t begin = max<int64_t>(queries->begin - own, 0), end = min(queries->end - own, kBlockKeys);
+  const auto add = [&]<int kVectors>(int64_t d, auto count) __attribute__((always_inline)) {
+    prefetcher.step();
+    Floats totals[kQueries][kVectors] = {};
+    const auto each = [&](const auto& body) __attribute__((always_inline)) {
+      TERCEL_UNROLL for (int i = 0; i < kQueries * kVectors; ++i)
+          body(totals[i / kVectors][i % kVectors], i / kVectors, d + i % kVectors * kLanes);
+    };
     for (int64_t row = begin; row < end; ++row) {
-      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        totals[v] = fma(splat(weights[row]), load_some(rows.at(row, d + v * kLanes), count), totals[v]);
-      }
+      each([&](Floats& total, int q, int64_t at) {
+        total = fma(splat(weights[q * kSpanKeys + row]), load_some(rows.at(row, at), count), total);
+      });
     }
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-      store_some(sums + d + v * kLanes, load_some(sums + d + v * kLanes, count) + totals[v], count);
-    }
+    each([&](Floats& total, int q, int64_t at) { total += load_some(queries[q].sums + at, count); });
+    each([&](Floats& total, int q, int64_t at) { store_some(queries[q].sums + at, total, count); });
   };
   int64_t d = 0;
-  for (; d + kTogether * kLanes <= width; d += kTogether * kLanes) add.operator()<kTogether>(d, kLanes);
-  for (; d < width; d += kLanes) add.operator()<1>(d, width - d);
+  for (; d + kValueVectors * kLanes <= width; d += kValueVectors * kLanes)
+    add.template operator()<kValueVectors>(d, kLanes);
+  for (; d < width; d += kLanes) add.template operator()<1>(d, width - d);
 }
 
 void attend_spans(const KeySpans& given) {
   const KeySpans spans = given;
   const int64_t count = spans.queries.pitch;
   Prefetcher prefetcher(spans);
-  // The body is also told where the block starts among all the keys, and among those of its own span.
-  const auto for_blocks = [&](const CacheRows& rows, int64_t offset, const auto& body) {
-    const int64_t share = (kLanes + count - 1) / count;
+  // The body gets two queries at once if they see the same keys, which halves its loads. It is also told
+  // where the block starts among all the keys, and among those of its own span.
+  const auto for_blocks = [&](const CacheRows& rows, int64_t offset, int64_t tiles, const auto& body) {
     for (int64_t span = 0, first = 0; first < spans.count; ++span) {
-      for (int64_t own = 0; own < spans.length && first < spans.count; own += kLanes, first += kLanes) {
+      for (int64_t own = 0; own < spans.length && first < spans.count;
+           own += kBlockKeys, first += kBlockKeys) {
+        prefetcher.start_block(offset + first, tiles);
         const Pitched<const float> block = block_of(spans, rows, first);
-        for (int64_t i = 0; i < count; ++i) {
-          prefetcher.advance_to(offset + first + min<int64_t>((i + 1) * share, kLanes));
-          body(block, *spans.queries.at(span, i), spans.weights + i * kSpanKeys + first, first, own);
+        for (int64_t i = 0; i < count;) {
+          const SpanQuery* queries = spans.queries.at(span, i);
+          float* weights = spans.weights + i * kSpanKeys + first;
+          const bool are_alike =
+              i + 1 < count && queries[0].begin == queries[1].begin && queries[0].end == queries[1].end;
+          i += are_alike ? 2 : 1;
+          are_alike ? body.template operator()<2>(block, queries, weights, first, own)
+                    : body.template operator()<1>(block, queries, weights, first, own);
         }
       }
     }
   };
-  for_blocks(spans.keys, 0,
-             [&](Pitched<const float> keys, const SpanQuery& query, float* scores, int64_t first, int64_t) {
-               store(scores, score_keys(keys, spans.count - first, spans.keys.length, query.query));
+  for_blocks(spans.keys, 0, count * kBlockKeys / kLanes,
+             [&]<int kQueries>(Pitched<const float> keys, const SpanQuery* queries, float* scores,
+                               int64_t first, int64_t) {
+               score_keys<kQueries>(keys, min(spans.count - first, kBlockKeys), spans.keys.length, queries,
+                                    scores, prefetcher);
              });
   for (int64_t span = 0; span * spans.length < spans.count; ++span) {
     for (int64_t i = 0; i < count; ++i) {
@@ -215,12 +236,12 @@ void attend_spans(const KeySpans& given) {
       std::memset(query.sums, 0, spans.values.length * sizeof(float));
     }
   }
-  for_blocks(
-      spans.values, spans.count,
-      [&](Pitched<const float> values, const SpanQuery& query, const float* powers, int64_t, int64_t own) {
-        add_rows(values, powers, max<int64_t>(query.begin - own, 0), min<int64_t>(query.end - own, kLanes),
-                 spans.values.length, query.sums);
-      });
+  for_blocks(spans.values, spans.count,
+             (count + 1) / 2 * max<int64_t>(spans.values.length / (kValueVectors * kLanes), 1),
+             [&]<int kQueries>(Pitched<const float> values, const SpanQuery* queries, const float* powers,
+                               int64_t, int64_t own) {
+               add_rows<kQueries>(values, powers, own, spans.values.length, queries, prefetcher);
+             });
 }
 
 void merge(SpanQuery& into, const SpanQuery& other, int64_t width) {

@@ -10,7 +10,7 @@ namespace tercel::cpu {
 /// Keys are summed in spans of at most this many, whatever the number of threads.
 inline constexpr int64_t kSpanKeys = 256;
 
-/// A span is processed in blocks of at most this many keys, the lanes of the widest vector.
+/// A span is processed in blocks of at most this many keys, which is a whole number of vectors.
 inline constexpr int64_t kBlockKeys = 16;
 
 /// Keys or values as a cache stores them: see tercel.CacheAttention.

@@ -369,7 +369,8 @@ class WinogradConv final : public ConvKernel {
   FusedWork plan(BindContext& context, const Tensor& input, const Window& window) const override {
     const auto plan_tiles = [&](const Tensor& images) -> FusedWork {
       if (const auto& direct = groups_[0].direct; direct && groups_.size() == 1 && is_too_small(window))
-        return [work = plan_gemm(images, window, {&*direct, 1})](const EpilogueArgs& args) { work(args, {}); };
+        return
+            [work = plan_gemm(images, window, {&*direct, 1})](const EpilogueArgs& args) { work(args, {}); };
       return Job(context, scheme_, groups_, images, window);
     };
     return sparse_limit_ < 0 ? plan_tiles(input)

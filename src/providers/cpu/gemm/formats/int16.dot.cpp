@@ -71,11 +71,15 @@ WeightFormat int16_format() {
 #ifdef __AVX512F__
   if (machine().has_spare_adders) {
     constexpr TileSet kPaired = paired_tiles<ScaledMath>();
-    return scaled_format<true, true>(" int16", Rounding::Int16, with_wide_tiles<ScaledMath, kPaired.widest>(kPaired), multiply_sparse<ScaledMath>);
+    return scaled_format<true, true>(" int16", Rounding::Int16,
+                                     with_wide_tiles<ScaledMath, kPaired.widest>(kPaired),
+                                     multiply_sparse<ScaledMath>);
   }
 #endif
   constexpr TileSet kTiles = make_tiles<ScaledMath, 1>();
-  return scaled_format<true, false>(" int16", Rounding::Int16, with_wide_tiles<ScaledMath, kTiles.widest>(kTiles), multiply_sparse<ScaledMath>);
+  return scaled_format<true, false>(" int16", Rounding::Int16,
+                                    with_wide_tiles<ScaledMath, kTiles.widest>(kTiles),
+                                    multiply_sparse<ScaledMath>);
 }
 
 #endif
