@@ -80,7 +80,7 @@ def test_a_gate_and_its_factor_become_one_product(seed):
     net = Net(seed)
     rng = net.rng
     a = floats(rng, pick(rng, 1, 1, 3, 14, 150), pick(rng, 64, 75, 900))
-    columns, bits, block_size = pick(rng, 1, 32, 45, 200), pick(rng, 4, 4, 8), pick(rng, 16, 32, 128)
+    columns, bits, block_size = pick(rng, 1, 32, 45, 200), pick(rng, 4, 4, 8), pick(rng, 16, 32, 64, 128)
     x, blocks, has_zeros = net.input(a), -(-a.shape[1] // block_size), pick(rng, False, True)
 
     def product():
@@ -291,6 +291,8 @@ def test_attention_for_few_queries(seed):
     rng = np.random.default_rng(seed)
     groups, queries, keys = pick(rng, 1, 2, 6), pick(rng, 1, 1, 2, 4), pick(rng, 1, 17, 256, 700)
     depth, width = pick(rng, 5, 64), pick(rng, 3, 64, 80)
+    if seed % 4 == 0:
+        queries, keys, depth = pick(rng, 5, 7, 10), pick(rng, 256, 700), pick(rng, 64, 70)
     k, v = floats(rng, 2, groups, keys, depth), floats(rng, 2, groups, keys, width)
     counts = pick(rng, None, np.array([keys - 1, keys // 3]))
     for batch, count in enumerate([] if counts is None else counts):

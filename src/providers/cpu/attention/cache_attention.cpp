@@ -1,4 +1,4 @@
-// Attention on a cache in its stored type. A single token reads the cache directly, and a prompt first
+// Attention on a cache in its stored type. A few tokens read the cache directly, and a prompt first
 // converts the valid rows to float32.
 #include "ops/language/cache_attention.h"
 

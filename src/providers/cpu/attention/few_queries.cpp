@@ -10,8 +10,11 @@
 namespace tercel::cpu {
 namespace {
 
-/// With more queries in a head, it pays to pack the keys for the micro-kernel.
-constexpr int64_t kMostQueries = 4;
+/// Whether this is faster than copying the keys for the prompt's micro-kernel, which would leave many lanes
+/// idle. As measured, many or long keys extend that from four queries in a head to ten.
+bool are_few(int64_t queries, int64_t keys, int64_t depth) {
+  return queries <= 4 || (queries <= 10 && depth >= 64 && keys * depth >= 1024 * queries);
+}
 
 /// The most spans that a head's keys are cut into. The cuts affect rounding, so they may depend only on the
 /// sizes of one batch entry.
@@ -195,7 +198,7 @@ Work bind_few_queries(BindContext& context, const AttentionOptions& options, con
     if (tensor->rank() != 4 || tensor->size() == 0 || tensor->dim(0) != shape[0]) return {};
   }
   const Tensor* bias = context.has(kAttentionBias) ? &context.input(kAttentionBias) : nullptr;
-  if (q.dim(2) > kMostQueries || q.dim(1) != shape[1] || k.dim(1) != v.dim(1) ||
+  if (!are_few(q.dim(2), k.dim(2), q.dim(3)) || q.dim(1) != shape[1] || k.dim(1) != v.dim(1) ||
       (bias && (bias->rank() == 0 || bias->dim(-1) != k.dim(2))))
     return {};
   context.describe("Attention for few queries", 2.0 * static_cast<double>(q.dim(0) * q.dim(1) * q.dim(2) *

@@ -243,7 +243,7 @@ struct IntegerTile {
         for_tile<kLines>([&](int i, int v) TERCEL_INLINED { sums[i][v] = widen(Ints{}, sums[i][v], i); });
       return add_scaled();
     }
-    for (int64_t k = 0; k < layout.group_size; k += kInt16Depth) {
+    _Pragma("GCC unroll 1") for (int64_t k = 0; k < layout.group_size; k += kInt16Depth) {
       Sums parts = {};
       add_codes(parts, kInt16Depth);
       for_tile<kLines>([&](int i, int v) TERCEL_INLINED { sums[i][v] = widen(sums[i][v], parts[i][v], i); });
@@ -275,12 +275,13 @@ void gate_tile(const TileSums& sums, const EpilogueArgs& args, int64_t row, int6
                            0, 0);
 }
 
-/// Expands groups of kInt16Depth to a byte for each 4-bit code, and a float for each scale and zero point.
-/// Returns the end of the groups that it read.
-[[maybe_unused]] TERCEL_INLINE const Ints* unpack_groups(const BlockLayout layout, const Ints* from,
-                                                         int64_t groups, Ints* to) {
+/// Expands groups of kSize to a byte for each 4-bit code, and a float for each scale and zero point. Returns
+/// the end of the groups that it read.
+template <int kSize>
+TERCEL_INLINE const Ints* unpack_groups(const BlockLayout layout, const Ints* from, int64_t groups,
+                                        Ints* to) {
   for (int64_t group = 0; group < groups; ++group) {
-    TERCEL_UNROLL for (int k = 0; k < kInt16Depth; k += 8, from += kBlockVectors) {
+    TERCEL_UNROLL for (int k = 0; k < kSize; k += 8, from += kBlockVectors) {
       const Ints codes[] = {from[0], from[1]};
       for_tile<2>([&](int half, int v) { *to++ = shift_right(codes[v], 4 * half) & 0x0F0F0F0F; });
     }
@@ -294,30 +295,33 @@ void gate_tile(const TileSums& sums, const EpilogueArgs& args, int64_t row, int6
   return from;
 }
 
-/// The FusedKernel for int16 sums and groups of kInt16Depth. Those sums keep every vector pipe busy, so it
-/// pays to unpack the codes once for many tiles.
-template <int kDigits, int kRows>
+/// The FusedKernel for int16 sums. Those keep every vector pipe busy, so it pays to unpack the codes once for
+/// many tiles. It hands on groups that are larger than kSize.
+template <int kDigits, int kRows, int kSize = kInt16Depth>
 bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, const TileSums& block,
                        const EpilogueArgs& epilogue, int64_t row, int64_t column) {
   // The unpacked weights and the totals take about half of the smallest first-level cache.
-  constexpr int64_t kGroups = 20, kTiles = 64 / kRows;
+  constexpr int64_t kGroups = 640 / kSize, kTiles = 64 / kRows;
   // The epilogue runs after this many tiles, so that its stores overlap the next tiles' work.
   constexpr int64_t kFinished = 8 / kRows;
   const auto& given = *static_cast<const BlockLayout*>(job.parameters);
-  if (given.group_size != kInt16Depth || block.rows < 3 * kRows || block.sums) return false;
-  const BlockLayout layout = {8, kInt16Depth, given.groups, kBlockVectors,
-                              given.zero_vectors ? kBlockVectors : 0};
+  if constexpr (kSize < kLargestGroup) {
+    if (given.group_size > kSize)
+      return multiply_unpacked<kDigits, kRows, 2 * kSize>(job, pointers, block, epilogue, row, column);
+  }
+  if (given.group_size != kSize || block.rows < 3 * kRows || block.sums) return false;
+  const BlockLayout layout = {8, kSize, given.groups, kBlockVectors, given.zero_vectors ? kBlockVectors : 0};
   const int64_t pitch = pointers[1] - pointers[0];
   const auto finish = given.is_gated ? gate_tile : plain_format()->epilogue;
   for (int64_t done = 0; done < block.rows; done += kTiles * kRows) {
     const int64_t tiles = min(kTiles, (block.rows - done) / kRows);
-    const int64_t fetched = min<int64_t>(given.group_vectors() * kVectorBytes / tiles + 1, 64);
+    const int64_t fetched = min<int64_t>(given.group_vectors() * kVectorBytes / tiles + 1, 2 * kSize);
     const auto* packed = reinterpret_cast<const Ints*>(job.panel);
     Floats totals[kTiles][kRows][kBlockVectors];
     for (int64_t group = 0; group < job.words; group += kGroups) {
       const int64_t groups = min(kGroups, job.words - group);
-      Ints unpacked[kGroups * kBlockVectors * (kInt16Depth / 4 + 2)];
-      packed = unpack_groups(given, packed, groups, unpacked);
+      Ints unpacked[kGroups * kBlockVectors * (kSize / 4 + 2)];
+      packed = unpack_groups<kSize>(given, packed, groups, unpacked);
       // The tiles share out the prefetch of the next codes.
       const auto* ahead = reinterpret_cast<const std::byte*>(packed);
       for (int64_t t = 0; t < tiles; ++t) {
@@ -327,11 +331,11 @@ bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, con
         const auto header = [&, top = tile.first](int r) {
           return reinterpret_cast<const GroupHeader*>(tile.line(r, top));
         };
-        bool share_scales = kDigits == 1;
+        bool share_scales = kDigits == 1 && kSize == kInt16Depth;
         TERCEL_UNROLL for (int r = 0; r < kRows; ++r) share_scales &= header(r)->multiple != kBothHalves;
         const auto add_groups = [&]<bool kScales>() TERCEL_INLINED {
           for (int64_t g = 0; g < groups; ++g, ahead += fetched) {
-            __builtin_prefetch(ahead, 0, 2);
+            TERCEL_UNROLL for (int at = 0; at < 2 * kSize; at += 64) __builtin_prefetch(ahead + at, 0, 2);
             tile.template add_group<kScales>(totals[t]);
           }
         };
@@ -602,17 +606,13 @@ WeightFormat block_format() {
     tiles.fused[kBlockVectors] = multiply_unpacked<kDigits, kTallest>;
   // The measured cost of one product, in float32 multiply-adds. With float rows, unpacking the codes takes as
   // long as multiplying them.
-  constexpr double kDigitsCost = kSumsInInt16<kBits> ? 1.3 : kHasDotBytes && kRegisters >= 32 ? 0.95 : 1.5;
+  constexpr double kDigitsCost = kSumsInInt16<kBits> ? 1.1 : kHasDotBytes && kRegisters >= 32 ? 0.95 : 1.5;
   static constexpr double kCost = kDigits == 0 ? 2 : kDigits == 1 ? 0.5 : kDigitsCost;
-  static constexpr double kUnpackedCost = kDigits > 1 && kSumsInInt16<kBits> ? 1.1 : kCost;
   return {.tiles = tiles,
           .epilogue = plain_format()->epilogue,
           .row_cycles =
               [](const PackedView& matrix) {
-                const bool unpacks =
-                    static_cast<const BlockLayout*>(matrix.parameters)->group_size == kInt16Depth;
-                return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns) *
-                                               (unpacks ? kUnpackedCost : kCost));
+                return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns) * kCost);
               },
           .prepare_cycles = (kDigits > 0 ? 4.0 + 4 * kDigits : 1.0) / kLanes,
           // The fused kernel stores each vector of four codes, in about 1.2 cycles.
