@@ -107,13 +107,14 @@ def test_a_gate_and_its_factor_become_one_product(seed):
     assert kernels_of(model, net.feeds) == [f"MatMul {bits}-bit blocks in int8, gated"]
 
 
+@pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("block_size", [16, 32, 128])
 @pytest.mark.parametrize("rows", [2, 40])
-def test_the_largest_sums_of_4_bit_blocks_are_exact(rows, block_size):
+def test_the_largest_sums_of_blocks_are_exact(rows, block_size, bits):
     a = np.resize(np.float32([127, -127]), (256, rows)).T.copy()
-    codes = np.repeat(np.uint8([0, 255, 15]), 128).reshape(3, 256 // block_size, -1)
+    codes = np.repeat(np.uint8([0, 255, 15]), 32 * bits).reshape(3, 256 // block_size, -1)
     inputs = [a, codes, np.ones(codes.shape[:2], np.float32)]
-    settings = {"K": 256, "N": 3, "block_size": block_size, "accuracy_level": 4}
+    settings = {"K": 256, "N": 3, "bits": bits, "block_size": block_size, "accuracy_level": 4}
     check(*node_model("MatMulNBits", inputs, constants=[1, 2], domain=MS, **settings), rtol=0, atol=0)
 
 

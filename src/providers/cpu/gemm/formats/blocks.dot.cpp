@@ -117,10 +117,11 @@ TERCEL_INLINE int64_t digit_bytes(const BlockLayout& layout) {
 }
 
 /// A tile of quantized rows. Each int8 digit of each row is multiplied as a row of its own, called a line.
-/// With `kUnpacked`, the weights' 4-bit codes have been expanded to bytes, and are already in the cache.
+/// With `kUnpacked`, the weights come from unpack_groups(), and are already in the cache.
 template <int kBits, int kDigits, int kRows, bool kUnpacked = false>
 struct IntegerTile {
   static constexpr int kLines = kRows * kDigits;
+  static constexpr bool kInInt16 = kSumsInInt16<kBits> || kUnpacked;
   using Sums = Ints[kLines][kBlockVectors];
 
   const BlockLayout layout;
@@ -141,7 +142,7 @@ struct IntegerTile {
     const auto codes = [&](int v, int half) TERCEL_INLINED {
       return kInBytes ? weights[half * kBlockVectors + v] : shift_right(weights[v], 4 * half) & 0x0F0F0F0F;
     };
-    if constexpr (kSumsInInt16<kBits>) {
+    if constexpr (kInInt16) {
 #ifdef __AVX2__
       // If additions follow their products in runs of four, they take the multipliers' pipes less often.
       constexpr int kRun = kUnpacked && kLines == 4 ? 2 : 1;
@@ -234,19 +235,24 @@ struct IntegerTile {
       weights += layout.zero_vectors;
       add([&](int i, int v) { return fma(zeros.of[v], splat(header(i).minus_sum), to_floats(sums[i][v])); });
     };
-    const auto widen = [&](Ints wide, Ints narrow, int i) TERCEL_INLINED {
-      return dot_int16(wide, bits_as<Int16s>(narrow), bits_as<Int16s>(splat(header(i).multiple)));
+    const auto widen = [&](Ints wide, Ints narrow, int i, int shift = 0) TERCEL_INLINED {
+      const int32_t multiple = kBits == 4 ? header(i).multiple : kBothHalves << shift;
+      return dot_int16(wide, bits_as<Int16s>(narrow), bits_as<Int16s>(splat(multiple)));
     };
-    if (!kSumsInInt16<kBits> || __builtin_expect(layout.group_size <= kInt16Depth, 1)) {
+    if (!kInInt16 || (kBits == 4 && __builtin_expect(layout.group_size <= kInt16Depth, 1))) {
       add_codes(sums, layout.group_size);
-      if (kSumsInInt16<kBits>)
+      if (kInInt16)
         for_tile<kLines>([&](int i, int v) TERCEL_INLINED { sums[i][v] = widen(Ints{}, sums[i][v], i); });
       return add_scaled();
     }
     _Pragma("GCC unroll 1") for (int64_t k = 0; k < layout.group_size; k += kInt16Depth) {
-      Sums parts = {};
-      add_codes(parts, kInt16Depth);
-      for_tile<kLines>([&](int i, int v) TERCEL_INLINED { sums[i][v] = widen(sums[i][v], parts[i][v], i); });
+      TERCEL_UNROLL for (int shift = 0; shift < kBits; shift += 4) {
+        if (shift > 0) first -= kInt16Depth;
+        Sums parts = {};
+        add_codes(parts, kInt16Depth);
+        for_tile<kLines>([&](int i, int v)
+                             TERCEL_INLINED { sums[i][v] = widen(sums[i][v], parts[i][v], i, shift); });
+      }
     }
     add_scaled();
   }
@@ -275,15 +281,20 @@ void gate_tile(const TileSums& sums, const EpilogueArgs& args, int64_t row, int6
                            0, 0);
 }
 
-/// Expands groups of kSize to a byte for each 4-bit code, and a float for each scale and zero point. Returns
-/// the end of the groups that it read.
-template <int kSize>
+/// Expands groups of kSize to a byte for each nibble, and a float for each scale and zero point. The low
+/// nibbles of kInt16Depth 8-bit codes come before their high ones. Returns the end of the groups that it
+/// read.
+template <int kBits, int kSize>
 TERCEL_INLINE const Ints* unpack_groups(const BlockLayout layout, const Ints* from, int64_t groups,
                                         Ints* to) {
+  constexpr int kTogether = kBlockVectors * (kBits == 4 ? 1 : kInt16Depth / 4);
   for (int64_t group = 0; group < groups; ++group) {
-    TERCEL_UNROLL for (int k = 0; k < kSize; k += 8, from += kBlockVectors) {
-      const Ints codes[] = {from[0], from[1]};
-      for_tile<2>([&](int half, int v) { *to++ = shift_right(codes[v], 4 * half) & 0x0F0F0F0F; });
+    TERCEL_UNROLL for (int k = 0; k < kSize; k += kBits == 4 ? 8 : kInt16Depth, to += kTogether) {
+      TERCEL_UNROLL for (int i = 0; i < kTogether; ++i, ++to) {
+        const Ints codes = *from++;
+        to[0] = codes & 0x0F0F0F0F;
+        to[kTogether] = shift_right(codes, 4) & 0x0F0F0F0F;
+      }
     }
     for (const int vectors : {layout.scale_vectors, layout.zero_vectors}) {
       if (vectors == 0) break;
@@ -297,17 +308,18 @@ TERCEL_INLINE const Ints* unpack_groups(const BlockLayout layout, const Ints* fr
 
 /// The FusedKernel for int16 sums. Those keep every vector pipe busy, so it pays to unpack the codes once for
 /// many tiles. It hands on groups that are larger than kSize.
-template <int kDigits, int kRows, int kSize = kInt16Depth>
+template <int kBits, int kDigits, int kRows, int kSize = kInt16Depth>
 bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, const TileSums& block,
                        const EpilogueArgs& epilogue, int64_t row, int64_t column) {
   // The unpacked weights and the totals take about half of the smallest first-level cache.
-  constexpr int64_t kGroups = 640 / kSize, kTiles = 64 / kRows;
+  constexpr int kNibbles = kSize * kBits / 4;
+  constexpr int64_t kGroups = 640 / kNibbles, kTiles = 64 / kRows;
   // The epilogue runs after this many tiles, so that its stores overlap the next tiles' work.
   constexpr int64_t kFinished = 8 / kRows;
   const auto& given = *static_cast<const BlockLayout*>(job.parameters);
   if constexpr (kSize < kLargestGroup) {
     if (given.group_size > kSize)
-      return multiply_unpacked<kDigits, kRows, 2 * kSize>(job, pointers, block, epilogue, row, column);
+      return multiply_unpacked<kBits, kDigits, kRows, 2 * kSize>(job, pointers, block, epilogue, row, column);
   }
   if (given.group_size != kSize || block.rows < 3 * kRows || block.sums) return false;
   const BlockLayout layout = {8, kSize, given.groups, kBlockVectors, given.zero_vectors ? kBlockVectors : 0};
@@ -315,27 +327,27 @@ bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, con
   const auto finish = given.is_gated ? gate_tile : plain_format()->epilogue;
   for (int64_t done = 0; done < block.rows; done += kTiles * kRows) {
     const int64_t tiles = min(kTiles, (block.rows - done) / kRows);
-    const int64_t fetched = min<int64_t>(given.group_vectors() * kVectorBytes / tiles + 1, 2 * kSize);
+    const int64_t fetched = min<int64_t>(given.group_vectors() * kVectorBytes / tiles + 1, 2 * kNibbles);
     const auto* packed = reinterpret_cast<const Ints*>(job.panel);
     Floats totals[kTiles][kRows][kBlockVectors];
     for (int64_t group = 0; group < job.words; group += kGroups) {
       const int64_t groups = min(kGroups, job.words - group);
-      Ints unpacked[kGroups * kBlockVectors * (kSize / 4 + 2)];
-      packed = unpack_groups<kSize>(given, packed, groups, unpacked);
+      Ints unpacked[kGroups * kBlockVectors * (kNibbles / 4 + 2)];
+      packed = unpack_groups<kBits, kSize>(given, packed, groups, unpacked);
       // The tiles share out the prefetch of the next codes.
       const auto* ahead = reinterpret_cast<const std::byte*>(packed);
       for (int64_t t = 0; t < tiles; ++t) {
         const std::byte* first = pointers[done + t * kRows];
-        IntegerTile<4, kDigits, kRows, true> tile = {layout, unpacked,
-                                                     first + group * kDigits * digit_bytes(layout), pitch};
+        IntegerTile<kBits, kDigits, kRows, true> tile = {
+            layout, unpacked, first + group * kDigits * digit_bytes(layout), pitch};
         const auto header = [&, top = tile.first](int r) {
           return reinterpret_cast<const GroupHeader*>(tile.line(r, top));
         };
-        bool share_scales = kDigits == 1 && kSize == kInt16Depth;
+        bool share_scales = kDigits == 1 && kNibbles == kInt16Depth;
         TERCEL_UNROLL for (int r = 0; r < kRows; ++r) share_scales &= header(r)->multiple != kBothHalves;
         const auto add_groups = [&]<bool kScales>() TERCEL_INLINED {
           for (int64_t g = 0; g < groups; ++g, ahead += fetched) {
-            TERCEL_UNROLL for (int at = 0; at < 2 * kSize; at += 64) __builtin_prefetch(ahead + at, 0, 2);
+            TERCEL_UNROLL for (int at = 0; at < 2 * kNibbles; at += 64) __builtin_prefetch(ahead + at, 0, 2);
             tile.template add_group<kScales>(totals[t]);
           }
         };
@@ -602,8 +614,8 @@ WeightFormat block_format() {
       ((tiles.kernel[kBlockVectors][kRow + 1] = multiply_floats<kBits, kRow + 1>), ...);
     }
   }(std::make_integer_sequence<int, kTallest>{});
-  if constexpr (kDigits > 0 && kSumsInInt16<kBits>)
-    tiles.fused[kBlockVectors] = multiply_unpacked<kDigits, kTallest>;
+  if constexpr (kDigits > 0 && kSumsInInt16<4>)
+    tiles.fused[kBlockVectors] = multiply_unpacked<kBits, kDigits, kTallest>;
   // The measured cost of one product, in float32 multiply-adds. With float rows, unpacking the codes takes as
   // long as multiplying them.
   constexpr double kDigitsCost = kSumsInInt16<kBits> ? 1.1 : kHasDotBytes && kRegisters >= 32 ? 0.95 : 1.5;
@@ -615,8 +627,8 @@ WeightFormat block_format() {
                 return machine().multiply_adds(static_cast<double>(matrix.depth * matrix.columns) * kCost);
               },
           .prepare_cycles = (kDigits > 0 ? 4.0 + 4 * kDigits : 1.0) / kLanes,
-          // The fused kernel stores each vector of four codes, in about 1.2 cycles.
-          .unpack_cycles = tiles.fused[kBlockVectors] ? 0.3 / kLanes : 0,
+          // The fused kernel stores each vector of four nibbles, in about 1.2 cycles.
+          .unpack_cycles = tiles.fused[kBlockVectors] ? 0.3 * kBits / 4 / kLanes : 0,
           .row_word_bytes = kDigits,
           .prepare_rows = prepare_rows<kBits, kDigits>};
 }
