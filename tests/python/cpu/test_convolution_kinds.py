@@ -225,6 +225,17 @@ def test_winograd_along_one_of_several_axes(size, kernel, strides, dilations, is
     net.check(y, kernel="winograd", atol=3e-5)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (4, 4), (1, 9)])
+def test_a_layer_planned_for_large_images_takes_tiny_ones(size, stride):
+    net = Net([*size, stride])
+    x = net("Relu", net.input(floats(net.rng, 3, 128, *size), symbolic=True))
+    weights = filters_of(net.rng, 128, 128, 3, 3), floats(net.rng, 128)
+    y = net("Conv", x, *weights, strides=[stride] * 2, pads=[1] * 4)
+    y = net.finish(y, net.expected(y)[0].shape)
+    net.check(y, kernel="winograd", atol=3e-5)
+
+
 @pytest.mark.parametrize("seed", range(16))
 def test_winograd_in_squares_with_dilation_or_a_third_axis(seed):
     net = Net(seed)

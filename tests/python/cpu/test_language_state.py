@@ -70,6 +70,7 @@ def test_quantized_experts_keep_the_precision_of_float32(seed, accuracy_level):
     tokens, width = pick(rng, 1, 5, 40), 256
     bits, block_size = pick(rng, 4, 4, 8), pick(rng, 16, 32, 128)
     x = floats(rng, tokens, width) * 10 ** rng.uniform(-15, 15, (tokens, 1)).astype(np.float32)
+    x[-1] = floats(rng, width) * 1e-33 if seed % 2 else x[-1]
     x[:, 7] *= 1000
     inputs, exact = [x, floats(rng, tokens, 1)], x.astype(np.float64)
     for _ in range(2):
@@ -109,6 +110,17 @@ def test_the_largest_sums_of_experts_do_not_overflow(block_size):
         "QMoE", [x, x[:, :1], *layer, *layer], constants=range(2, 8), domain=MS, **settings
     )
     check(model, feeds, [x * (8 * 64) ** 2], rtol=1e-6)
+
+
+def test_an_infinity_passes_through_quantized_experts():
+    layer = [np.full((1, 64, 32), 0x99, np.uint8), np.ones((1, 64, 2), np.float32), None]
+    x = np.ones((3, 64), np.float32)
+    x[1, 5] = np.inf
+    settings = {"k": 1, "activation_type": "identity", "block_size": 32}
+    model, feeds = node_model(
+        "QMoE", [x, x[:, :1], *layer, *layer], constants=range(2, 8), domain=MS, **settings
+    )
+    check(model, feeds, [np.float32([[64**2], [np.inf], [64**2]]).repeat(64, 1)], rtol=1e-6)
 
 
 def test_an_expert_that_is_not_chosen_is_not_read():

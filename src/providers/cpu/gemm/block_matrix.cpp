@@ -67,15 +67,25 @@ bool fits_int24(const float* row, int64_t depth) {
   return peak == 0 || (peak > 1e-20F && peak < INFINITY);
 }
 
-bool all_fit_int24(Pitched<const float> rows, int64_t count, int64_t depth) {
-  std::atomic<bool> all = true;
-  split_each(count, Machine::pass_over(depth) / 2, [&](int64_t row) {
-    if (!fits_int24(rows.at(row), depth)) all = false;
-  });
-  return all;
-}
-
 }  // namespace
+
+bool multiply_unusual_rows(int64_t count, FunctionRef<const float*(int64_t)> row_at,
+                           const PackedMatrix& usual, FunctionRef<const BlockMatrix&(int64_t)> weights_of,
+                           const EpilogueArgs& epilogue) {
+  if (usual.format->row_word_bytes != kInt24Digits) return false;
+  std::atomic<bool> all_fit = true;
+  split_each(count, Machine::pass_over(usual.depth) / 2, [&](int64_t row) {
+    if (!fits_int24(row_at(row), usual.depth)) all_fit = false;
+  });
+  if (all_fit) return false;
+  for (int64_t row = 0; row < count; ++row) {
+    const BlockMatrix& weights = weights_of(row);
+    const PackedMatrix& matrix =
+        fits_int24(row_at(row), usual.depth) ? weights.for_rows(1) : weights.for_any_rows();
+    Gemm(1, 1, matrix).run({row_at(row), 0}, matrix, epilogue, row);
+  }
+  return true;
+}
 
 RowForm row_form_of(const Attributes& attributes) {
   const int64_t level = attributes.integer("accuracy_level", 0);
@@ -163,15 +173,10 @@ BlockGemm::BlockGemm(int64_t rows, const BlockMatrix& weights)
                                              : Gemm(1, rows, matrix_, granule_of(matrix_))) {}
 
 void BlockGemm::run(Pitched<const float> rows, const EpilogueArgs& epilogue) const {
-  if (matrix_.format->row_word_bytes == kInt24Digits && !all_fit_int24(rows, rows_, matrix_.depth)) {
-    // Each row goes on its own, so that the others still give the same bits.
-    for (int64_t row = 0; row < rows_; ++row) {
-      const PackedMatrix& matrix =
-          fits_int24(rows.at(row), matrix_.depth) ? matrix_ : weights_.for_any_rows();
-      Gemm(1, 1, matrix).run({rows.at(row), 0}, matrix, epilogue, row);
-    }
+  if (multiply_unusual_rows(
+          rows_, [&](int64_t row) { return rows.at(row); }, matrix_,
+          [&](int64_t) -> const BlockMatrix& { return weights_; }, epilogue))
     return;
-  }
   if (const auto* gemm = std::get_if<Gemm>(&plan_)) return gemm->run(rows, matrix_, epilogue);
   // These are captured by value where they can be, since each reference that another core follows is a cache
   // miss.

@@ -43,6 +43,12 @@ class BlockMatrix {
   PackedMatrix quantized_, decoded_;
 };
 
+/// If `usual` takes 24-bit integers and some row does not suit them, this multiplies all the rows and returns
+/// true. Each goes on its own, so that the others still give the same bits.
+bool multiply_unusual_rows(int64_t count, FunctionRef<const float*(int64_t)> row_at,
+                           const PackedMatrix& usual, FunctionRef<const BlockMatrix&(int64_t)> weights_of,
+                           const EpilogueArgs& epilogue);
+
 /// A plan to multiply a given number of rows by a BlockMatrix.
 class BlockGemm {
  public:

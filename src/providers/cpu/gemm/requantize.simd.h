@@ -36,11 +36,6 @@ TERCEL_INLINE void look_up(const uint8_t* table, Bytes (&vectors)[kCount]) {
   TERCEL_UNROLL for (Bytes& x : vectors) x = look_up_vector(table, x);
 }
 
-template <int kRows, int kVectors, class Body>
-TERCEL_INLINE void each_vector(const Body& body) {
-  TERCEL_UNROLL for (int i = 0; i < kRows * kVectors; ++i) body(i / kVectors, i % kVectors);
-}
-
 TERCEL_INLINE Ints less_zero_points(Ints sums, const SumScaling& scaling, uint32_t row_sum, int64_t column) {
   return bits_as<Ints>(bits_as<Words>(sums) - load<Words>(scaling.weight_zeros + column) * row_sum);
 }

@@ -17,8 +17,13 @@
 namespace tercel::cpu {
 namespace {
 
-/// Returns one layer of one expert in the best format for `rows` rows. All experts of a layer share a format.
-using Weights = std::function<const PackedMatrix&(int64_t rows)>;
+/// One layer of one expert. All experts of a layer share a format.
+using Weights = std::variant<PackedMatrix, BlockMatrix>;
+
+const PackedMatrix& for_rows(const Weights& weights, int64_t rows) {
+  const auto* blocks = std::get_if<BlockMatrix>(&weights);
+  return blocks ? blocks->for_rows(rows) : std::get<PackedMatrix>(weights);
+}
 
 /// A view of float weights, whose columns are numbered through all the experts.
 MatrixView view_of(const ExpertLayer& layer, int64_t first, int64_t columns) {
@@ -28,10 +33,6 @@ MatrixView view_of(const ExpertLayer& layer, int64_t first, int64_t columns) {
           .depth_stride = 1,
           .column_stride = layer.depth,
           .bias = layer.bias ? layer.bias->data<float>() + first : nullptr};
-}
-
-Weights pack_floats(const MatrixView& view, const WeightFormat* format, WeightMemory& memory) {
-  return [weights = pack_weights(view, format, memory)](int64_t) -> const PackedMatrix& { return weights; };
 }
 
 Weights pack_blocks(const ExpertLayer& layer, int64_t first, const BlockLayout& layout, RowForm form,
@@ -50,8 +51,7 @@ Weights pack_blocks(const ExpertLayer& layer, int64_t first, const BlockLayout& 
   std::vector<float> bias;
   if (layer.bias)
     bias.assign(layer.bias->data<float>() + first, layer.bias->data<float>() + first + layer.columns);
-  return [weights = BlockMatrix(layout, layer.depth, layer.columns, bias, form, memory, read)](
-             int64_t rows) -> const PackedMatrix& { return weights.for_rows(rows); };
+  return BlockMatrix(layout, layer.depth, layer.columns, bias, form, memory, read);
 }
 
 std::vector<Weights> pack_experts(const Node& node, const ExpertLayer& layer, WeightMemory& memory) {
@@ -72,7 +72,7 @@ std::vector<Weights> pack_experts(const Node& node, const ExpertLayer& layer, We
   for (int64_t expert = 0; expert < layer.weights.dim(0); ++expert) {
     const int64_t first = expert * layer.columns;
     experts.push_back(layer.bits == 0
-                          ? pack_floats(view_of(layer, first, layer.columns), float_format, memory)
+                          ? pack_weights(view_of(layer, first, layer.columns), float_format, memory)
                           : pack_blocks(layer, first, layout, form, memory));
     // A layer of experts is so large that holding it twice would set the peak of the process's memory.
     const Tensor packed = narrow(layer.weights, 0, expert, 1);
@@ -195,12 +195,18 @@ class Experts final : public Kernel {
     const int64_t each = count / std::ssize(experts), pitch = odd_lines(first_columns_);
     const auto multiply = [&](const std::vector<Weights>& layer, const auto& row_at,
                               const EpilogueArgs& args) {
-      Gemm(std::ssize(experts), each, layer[experts[0]](mean_visits))
-          .run([&](int64_t i, Scratch&) { return Gemm::Item{&layer[experts[i]](mean_visits), i * each}; },
+      const PackedMatrix& usual = for_rows(layer[experts[0]], mean_visits);
+      const auto blocks_of = [&](int64_t i) -> const BlockMatrix& {
+        return std::get<BlockMatrix>(layer[experts[i / each]]);
+      };
+      if (multiply_unusual_rows(count, row_at, usual, blocks_of, args)) return;
+      Gemm(std::ssize(experts), each, usual)
+          .run([&](int64_t i,
+                   Scratch&) { return Gemm::Item{&for_rows(layer[experts[i]], mean_visits), i * each}; },
                [&](int64_t i, int64_t begin, int64_t end, const std::byte** pointers, Scratch&) {
                  for (int64_t row = begin; row < end; ++row)
                    *pointers++ = reinterpret_cast<const std::byte*>(row_at(i * each + row));
-                 return contiguous(layer[experts[i]](mean_visits).depth);
+                 return contiguous(usual.depth);
                },
                args);
     };

@@ -175,6 +175,12 @@ TERCEL_INLINE void for_pieces(int64_t length, const Body& body) {
   if (index < length) body(index, (length - index) & (kWidth - 1));
 }
 
+/// Calls body(row, vector) for a tile of registers.
+template <int kRows, int kVectors>
+TERCEL_INLINE void each_vector(const auto& body) {
+  TERCEL_UNROLL for (int i = 0; i < kRows * kVectors; ++i) body(i / kVectors, i % kVectors);
+}
+
 TERCEL_INLINE void for_vectors(int64_t length, const auto& body) { for_pieces<kLanes>(length, body); }
 
 }  // namespace

@@ -94,11 +94,6 @@ TERCEL_INLINE std::pair<const std::byte*, int64_t> rows_of(const std::byte* cons
 }
 
 template <int kRows>
-TERCEL_INLINE void for_tile(const auto& body) {
-  TERCEL_UNROLL for (int i = 0; i < kRows * kBlockVectors; ++i) body(i / kBlockVectors, i % kBlockVectors);
-}
-
-template <int kRows>
 TERCEL_INLINE void store_totals(const TileJob& job, const Floats (&totals)[kRows][kBlockVectors],
                                 Floats* to) {
   const auto* initial = static_cast<const Floats*>(job.initial);
@@ -154,12 +149,12 @@ struct IntegerTile {
               splat(load<int32_t>(line(top + i, first) + 4 * half));
           Int16s products[kRun][kBlockVectors];
           // The asm keeps the compiler from regrouping these, and running out of registers.
-          for_tile<kRun>([&](int i, int v) TERCEL_INLINED {
+          each_vector<kRun, kBlockVectors>([&](int i, int v) TERCEL_INLINED {
             Int16s product = pair_products(w[v], a[i]);
             asm volatile("" : "+v"(product));
             products[i][v] = product;
           });
-          for_tile<kRun>([&](int i, int v) TERCEL_INLINED {
+          each_vector<kRun, kBlockVectors>([&](int i, int v) TERCEL_INLINED {
             Ints sum = bits_as<Ints>(bits_as<Int16s>(sums[top + i][v]) + products[i][v]);
             asm volatile("" : "+v"(sum));
             sums[top + i][v] = sum;
@@ -203,7 +198,8 @@ struct IntegerTile {
     };
     first += sizeof(GroupHeader);
     Sums sums;
-    for_tile<kLines>([&](int i, int v) TERCEL_INLINED { sums[i][v] = splat(header(i).start); });
+    each_vector<kLines, kBlockVectors>([&](int i, int v)
+                                           TERCEL_INLINED { sums[i][v] = splat(header(i).start); });
     const auto add_scaled = [&]() TERCEL_INLINED {
       first += (kDigits - 1) * digit_bytes(layout);
       if (!kUnpacked) prefetch_ahead(weights, kBlockVectors);
@@ -242,7 +238,8 @@ struct IntegerTile {
     if (!kInInt16 || (kBits == 4 && __builtin_expect(layout.group_size <= kInt16Depth, 1))) {
       add_codes(sums, layout.group_size);
       if (kInInt16)
-        for_tile<kLines>([&](int i, int v) TERCEL_INLINED { sums[i][v] = widen(Ints{}, sums[i][v], i); });
+        each_vector<kLines, kBlockVectors>([&](int i, int v)
+                                               TERCEL_INLINED { sums[i][v] = widen(Ints{}, sums[i][v], i); });
       return add_scaled();
     }
     _Pragma("GCC unroll 1") for (int64_t k = 0; k < layout.group_size; k += kInt16Depth) {
@@ -250,8 +247,8 @@ struct IntegerTile {
         if (shift > 0) first -= kInt16Depth;
         Sums parts = {};
         add_codes(parts, kInt16Depth);
-        for_tile<kLines>([&](int i, int v)
-                             TERCEL_INLINED { sums[i][v] = widen(sums[i][v], parts[i][v], i, shift); });
+        each_vector<kLines, kBlockVectors>(
+            [&](int i, int v) TERCEL_INLINED { sums[i][v] = widen(sums[i][v], parts[i][v], i, shift); });
       }
     }
     add_scaled();
@@ -351,13 +348,14 @@ bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, con
             tile.template add_group<kScales>(totals[t]);
           }
         };
-        if (group == 0) for_tile<kRows>([&](int r, int v) { totals[t][r][v] = Floats{}; });
+        if (group == 0) each_vector<kRows, kBlockVectors>([&](int r, int v) { totals[t][r][v] = Floats{}; });
         if (group + groups == job.words)
           prefetch_operands<kRows, kBlockVectors>(epilogue, row + done + t * kRows,
                                                   given.is_gated ? column / 2 : column);
         share_scales ? add_groups.template operator()<false>() : add_groups.template operator()<true>();
         if (group + groups < job.words) continue;
-        if (share_scales) for_tile<kRows>([&](int r, int v) { totals[t][r][v] *= header(r)->scale; });
+        if (share_scales)
+          each_vector<kRows, kBlockVectors>([&](int r, int v) { totals[t][r][v] *= header(r)->scale; });
         store_totals(job, totals[t], totals[t][0]);
         if (const int64_t top = t / kFinished * kFinished; t + 1 == min(top + kFinished, tiles)) {
           finish({totals[top], kBlockVectors, (t + 1 - top) * kRows, block.columns}, epilogue,
