@@ -134,7 +134,7 @@ TERCEL_INLINE void score_keys(Pitched<const float> keys, int64_t count, int64_t 
     TERCEL_UNROLL for (int q = 0; q < kQueries; ++q) own[q] = queries[q].query;
     Floats sums[kLanes] = {};
     for_vectors(depth, [&](int64_t d, auto lanes) __attribute__((always_inline)) {
-      asm("" : "+r"(d));
+      asm("" : "+r"(d));  // Keeps one index for all the rows.
       TERCEL_UNROLL for (int i = 0; i < kLanes; ++i) {
         sums[i] = fma(load_some(own[i / kKeys] + d, lanes), load_some(rows[i % kKeys] + d, lanes), sums[i]);
       }
@@ -169,6 +169,7 @@ void weigh(const KeySpans& spans, SpanQuery& query, float* weights) {
   query.total = sum_of_lanes(total);
 }
 
+/// For two queries, that is enough sums to keep two multipliers of four cycles busy.
 constexpr int kValueVectors = 4;
 
 /// Adds a block's weighted rows to the sums of kQueries queries, which see the same ones. The block starts
@@ -182,8 +183,7 @@ TERCEL_INLINE void add_rows(Pitched<const float> rows, const float* weights, int
     prefetcher.step();
     Floats totals[kQueries][kVectors] = {};
     const auto each = [&](const auto& body) __attribute__((always_inline)) {
-      TERCEL_UNROLL for (int i = 0; i < kQueries * kVectors; ++i)
-          body(totals[i / kVectors][i % kVectors], i / kVectors, d + i % kVectors * kLanes);
+      each_vector<kQueries, kVectors>([&](int q, int v) { body(totals[q][v], q, d + v * kLanes); });
     };
     for (int64_t row = begin; row < end; ++row) {
       each([&](Floats& total, int q, int64_t at) {

@@ -17,6 +17,13 @@
 namespace tercel::cpu {
 namespace {
 
+/// Rounding to int16 and pairing pay only for this many queries.
+constexpr int64_t kFewestQueries = 96;
+/// Pairing the weighted sum was measured to gain nothing on heads of 32, and a tenth on heads of 64.
+constexpr int64_t kLargeHead = 48;
+/// The error of a paired weighted sum grows with the keys, and here is about twice that of a plain one.
+constexpr int64_t kMostPairedValues = 4096;
+
 const Tensor* optional_input(BindContext& context, int index) {
   return context.has(index) ? &context.dense_input(index) : nullptr;
 }
@@ -128,14 +135,7 @@ class Prompt {
     BlockWindows windows;
   };
 
-  /// Rounding to int16 and pairing pay only for this many queries.
-  static constexpr int64_t kFewestQueries = 96;
-
-  /// Pairing the weighted sum was measured to gain nothing on heads of 32, and a tenth on heads of 64.
-  static constexpr int64_t kLargeHead = 48;
-  /// Its error grows with the keys, and here is about twice that of plain sums.
-  static constexpr int64_t kMostPairedValues = 4096;
-
+  /// Heads that may be paired get as many blocks of the paired size as fit.
   int64_t blocks_for(int64_t queries) const {
     const int64_t vectors = ceil_div(queries, lanes_);
     const bool pairs = may_pair_ && queries >= kFewestQueries;

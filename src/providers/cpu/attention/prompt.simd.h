@@ -87,7 +87,7 @@ struct PromptKernels {
   /// Prepares keys for paired products, and returns their largest norm. It is null where pairing does not
   /// pay.
   float (*pair_keys)(Pitched<float> keys, int64_t count, int64_t depth, float* sums);
-  /// Scales values for paired products. It returns false and changes nothing if they would lose accuracy.
+  /// Scales values for paired products. If they would lose accuracy, it leaves them and returns false.
   bool (*pair_values)(Pitched<float> values, int64_t count, int64_t width, int64_t chunk, float* units,
                       float* sums);
   /// Only blocks of this many vectors are paired.

@@ -170,8 +170,8 @@ class Experts final : public Kernel {
       // in each expert's three loops. Otherwise they divide the columns. If each expert has one row, they do
       // that for all experts at once.
       const int64_t count = end - first, threads = thread_count();
-      const Cycles each =
-          machine().multiply_adds(static_cast<double>(rows * hidden_ * (first_columns_ + inner_) / count));
+      const Cycles each = machine().multiply_adds(
+          static_cast<double>(ceil_div(rows, count) * hidden_ * (first_columns_ + inner_)));
       const bool are_short = each / 2 < static_cast<double>(3 * count) * synchronizing_cycles(threads);
       if ((count >= 8 * threads && are_short) || (count == rows && count % threads == 0)) {
         parallel_tasks(count, run_one);
