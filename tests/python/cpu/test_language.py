@@ -56,8 +56,11 @@ def rounded_to_int8(a, block_size, bits):
     group = min(block_size, 128)
     for first in range(0, depth, group):
         part, rounded = a[..., first : first + group], seen[..., first : first + group]
-        steps = abs(part).max(-1, keepdims=True) / 127 * (9 / 8 if (group, bits) == (32, 4) else 1.0001)
-        assert (abs(rounded - part) <= steps / 2).all()
+        peak = abs(part).max(-1, keepdims=True)
+        if (group, bits) == (32, 4):  # Some CPUs round these blocks' steps up.
+            assert (abs(rounded - part) <= peak / 254 * (9 / 8)).all()
+        else:
+            np.testing.assert_allclose(rounded, np.rint(part * (127 / peak)) * (peak / 127), rtol=1e-6)
     return seen
 
 

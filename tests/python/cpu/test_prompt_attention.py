@@ -160,4 +160,5 @@ def test_unmasked_attention_spreads_what_is_not_finite(size, operand, value):
     operands = [floats(net.rng, 1, 2, 150, size) for _ in range(3)]
     operands[operand][0, 0, 5, 3] = value
     (y,) = net.check(net("Attention", *map(net.input, operands)), kernel="Attention")
-    assert not np.isfinite(y[0, 0]).all() and np.isfinite(y[0, 1]).all()
+    shows = np.isinf if (operand, value) == (2, np.inf) else np.isnan
+    assert shows(y[0, 0]).any() and np.isfinite(y[0, 1]).all()

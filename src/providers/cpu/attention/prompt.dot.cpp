@@ -201,8 +201,7 @@ class Attender {
       const Floats norm = sqrt(squares[v] + kLeastSquare);
       if (any(~(norm * block_.head.paired_norm * max(block_.softcap, 1.0F) < kMostPairedScore))) return false;
       // A power of two scales without rounding.
-      query_units_[v] =
-          bits_as<Floats>(bits_as<Ints>(norm * (1.41421356F / block_.head.paired_norm)) & 0x7F800000);
+      query_units_[v] = nearest_power(norm / block_.head.paired_norm);
     }
     Row factors, starts = {};
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = 1 / query_units_[v];

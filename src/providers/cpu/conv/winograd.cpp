@@ -379,12 +379,11 @@ class WinogradConv final : public ConvKernel {
 
   /// An image whose size the model leaves open may fill so little of a tile that no product is saved.
   bool is_too_small(const Window& window) const {
-    int64_t products = scheme_.points() * scheme_.segments * scheme_.others, direct = 1;
-    for (int i = 0; i < std::ssize(window); ++i) {
-      products *= scheme_.tile(window, i).count;
-      direct *= window[i].output * window[i].kernel;
-    }
-    return products >= direct;
+    double direct = 1;
+    for (const WindowAxis& axis : window) direct *= static_cast<double>(axis.output * axis.kernel);
+    return scheme_.tiles(window) *
+               static_cast<double>(scheme_.points() * scheme_.segments * scheme_.others) >=
+           direct;
   }
 
   WinogradScheme scheme_;

@@ -112,9 +112,7 @@ std::optional<PackedMatrix> pack_pairs(const Layer& layer, const WeightFormat* f
 std::pair<Cycles, WinogradScheme> best_winograd_scheme(const Layer& layer, const ConvSizes& sizes) {
   std::pair<Cycles, WinogradScheme> best = {INFINITY, {}};
   for (WinogradScheme& scheme : schemes_for(layer)) {
-    auto tiles = static_cast<double>(sizes.images);
-    for (int i = 0; i < std::ssize(sizes.window); ++i)
-      tiles *= static_cast<double>(scheme.tile(sizes.window, i).count);
+    const double tiles = static_cast<double>(sizes.images) * scheme.tiles(sizes.window);
     const int64_t width = scheme.others * words_of(layer);
     // Larger tiles magnify rounding errors too much to allow a scaled format as well. With few tiles the time
     // goes to reading weights, which only the formats of fast precision make smaller.

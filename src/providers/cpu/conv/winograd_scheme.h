@@ -61,6 +61,12 @@ struct WinogradScheme {
     if (axis == along) return {window[axis], form->along.outputs, kLargestWinogradBlock};
     return {window[axis], axis == down ? form->down.outputs : 1, 1};
   }
+  /// The number of tiles in one image.
+  double tiles(const Window& window) const {
+    double count = 1;
+    for (int i = 0; i < std::ssize(window); ++i) count *= static_cast<double>(tile(window, i).count);
+    return count;
+  }
   /// The cost of transforming one tile. At each point, a vector takes a cycle for each axis and one for
   /// memory.
   Cycles transform_cycles(int64_t words) const {
