@@ -269,6 +269,8 @@ def test_fast_attention_ignores_the_size_of_masked_values():
     assert np.linalg.norm(actual - expected) < (3e-3 if IN_FLOAT16 else 6e-4) * np.linalg.norm(expected)
 
 
-def test_attention_averages_values_whose_sum_would_overflow():
-    q, v = np.zeros((1, 1, 130, 8), np.float32), np.full((1, 1, 130, 8), 3e38, np.float32)
-    np.testing.assert_allclose(run(*node_model("Attention", [q, q, v]))[0], v, rtol=1e-5)
+@pytest.mark.parametrize("queries", [1, 8, 130])
+def test_attention_averages_values_whose_sum_would_overflow(queries):
+    k, v = np.zeros((1, 1, 130, 64), np.float32), np.full((1, 1, 130, 8), 3e38, np.float32)
+    (y,) = run(*node_model("Attention", [k[:, :, :queries], k, v]))
+    np.testing.assert_allclose(y, v[:, :, :queries], rtol=1e-5)

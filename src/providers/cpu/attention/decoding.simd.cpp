@@ -146,7 +146,7 @@ TERCEL_INLINE void score_keys(Pitched<const float> keys, int64_t count, int64_t 
   }
 }
 
-/// Turns a query's products into e^(score - most).
+/// Turns a query's products into e^(score - most), over the headroom.
 void weigh(const KeySpans& spans, SpanQuery& query, float* weights) {
   weights += query.begin;
   const int64_t seen = query.end - query.begin;
@@ -160,10 +160,12 @@ void weigh(const KeySpans& spans, SpanQuery& query, float* weights) {
   });
   query.most = max_of_lanes(most);
   const float shift = query.most == -kInfinity ? 0 : query.most;
+  const float share = 1 / spans.headroom, least = 0x1p-126F * spans.headroom;
   Floats total = {};
   for_vectors(seen, [&](int64_t i, auto count) {
     const Floats powers = power_of(load_some(weights + i, count) - shift);
-    store_some(weights + i, powers, count);
+    // Subnormal weights would be slow to multiply.
+    store_some(weights + i, powers < least ? Floats{} : powers * share, count);
     total += lane_indices() < static_cast<int32_t>(count) ? powers : Floats{};
   });
   query.total = sum_of_lanes(total);

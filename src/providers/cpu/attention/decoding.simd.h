@@ -47,6 +47,8 @@ struct KeySpans {
   /// A row for each span, whose pitch is the number of queries.
   Pitched<SpanQuery> queries;
   float scale, softcap;
+  /// The queries' `sums` come out divided by this power of two.
+  float headroom;
   /// Room for kSpanKeys floats for each query, and for kBlockKeys rows as floats.
   float *weights, *block;
 };

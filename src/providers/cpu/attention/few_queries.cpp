@@ -131,6 +131,7 @@ class FewQueries {
          .queries = {parts_of(group, some.begin), rows_},
          .scale = static_cast<float>(options_.scale_for(q_.dim(3))),
          .softcap = options_.softcap,
+         .headroom = headroom_for(k_.dim(2)),
          .weights = scratch.take<float>(rows_ * kSpanKeys),
          .block = scratch.take<float>(kBlockKeys * std::max(q_.dim(3), width))});
   }
@@ -160,8 +161,8 @@ class FewQueries {
       return;
     }
     const int64_t head = (group % k_.dim(1) * rows_ + row) / q_.dim(2);
-    const float factor =
-        1 / (result.total + (sinks_ ? std::exp(sinks_->data<float>()[head] - result.most) : 0));
+    const float factor = headroom_for(k_.dim(2)) /
+                         (result.total + (sinks_ ? std::exp(sinks_->data<float>()[head] - result.most) : 0));
     std::transform(result.sums, result.sums + y_.dim(3), out, [&](float sum) { return sum * factor; });
   }
 

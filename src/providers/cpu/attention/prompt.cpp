@@ -1,7 +1,6 @@
 // Attention by blocks of queries, whose scores never leave the first-level cache.
 #include "providers/cpu/attention/prompt.h"
 
-#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -243,9 +242,6 @@ class Prompt {
     });
   }
 
-  /// Values are divided by this as they are copied, so that their weighted sum cannot overflow.
-  float headroom() const { return static_cast<float>(std::bit_ceil(static_cast<uint64_t>(most_keys_))); }
-
   HeadCopy room_for_head(Scratch& scratch) const {
     const auto take = [&](int64_t pitch) {
       return Pitched<float>{scratch.take<float>((most_keys_ + kMostTileKeys) * pitch), pitch};
@@ -279,7 +275,7 @@ class Prompt {
                                                 from_row(to, begin));
     };
     copy.key_peak = copy_rows(head.k, query_.dim(-1), 1, copy.keys);
-    copy.value_peak = copy_rows(head.v, output_.dim(-1), 1 / headroom(), copy.values);
+    copy.value_peak = copy_rows(head.v, output_.dim(-1), 1 / headroom_for(most_keys_), copy.values);
     std::fill_n(copy.keys.at(end), kMostTileKeys * copy.keys.pitch, 0.0F);
 
     // Rounding to int16 and pairing need sums of squares that fit float32.
@@ -363,7 +359,7 @@ class Prompt {
          .scale = static_cast<float>(options_.scale_for(depth)),
          .softcap = options_.softcap,
          .sink = sinks ? sinks->data<float>()[head.matrix % sinks->size()] : -INFINITY,
-         .headroom = headroom(),
+         .headroom = headroom_for(most_keys_),
          .zero_masked_rows = options_.zero_masked_rows,
          .zero_nan_rows = options_.zero_nan_rows,
          .bias = term_of(bias_, head, block, scratch),

@@ -1,11 +1,18 @@
 // The lowering rules for language models: see LoweringRule.
 #pragma once
 
+#include <bit>
+
 #include "ops/attention/core.h"
 #include "providers/cpu/attention/decoding.simd.h"
 #include "providers/cpu/lowering.h"
 
 namespace tercel::cpu {
+
+/// A weighted sum of values is divided by this until it is normalized, so that it cannot overflow.
+inline float headroom_for(int64_t keys) {
+  return static_cast<float>(std::bit_ceil(static_cast<uint64_t>(keys)));
+}
 
 /// tercel.RotaryEmbedding, tercel.AppendCache and tercel.SlideCache.
 bool lower_decoding(const Lowering& lowering, Node& node);
