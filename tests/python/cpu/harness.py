@@ -64,6 +64,9 @@ class Net:
             x = self("Slice", x, np.array([3]), np.array([3 + array.shape[1]]), np.array([-1]))
         return self("Transpose", x, perm=[0, array.ndim - 1, *range(1, array.ndim - 1)])
 
+    def silu(self, x):
+        return self("Mul", x, self("Sigmoid", x))
+
     def finish(self, y, shape):
         """Adds a random choice of what kernels fuse after their sums, then perhaps a Concat to write into."""
         rng = self.rng
@@ -71,8 +74,8 @@ class Net:
             y = self("Mul", y, floats(rng, shape[1], *[1] * (len(shape) - 2)))
         if rng.random() < 0.3:
             y = self("Add", y, self("Neg", self.image(floats(rng, *shape))))
-        if activation := pick(rng, None, "Relu", "Sigmoid", "LeakyRelu"):
-            y = self(activation, y)
+        if activation := pick(rng, None, "Relu", "Sigmoid", "LeakyRelu", "Silu", "HardSwish"):
+            y = self.silu(y) if activation == "Silu" else self(activation, y)
         if last := pick(rng, None, None, "Add", "Mul"):
             y = self(last, y, self("Neg", self.image(floats(rng, *shape))))
         if rng.random() < 0.3:

@@ -240,7 +240,8 @@ def test_dynamic_quantization(seed, tmp_path):
         y = net("Add", y, net.feed(net.rng.integers(-999, 999, filters, np.int32).reshape(by_filter)))
     y = net("Mul", net("Cast", y, to=TensorProto.FLOAT), net("Mul", scale, scales.reshape(by_filter)))
     y = net("Add", np.float32(net.rng.normal(0, 1, filters)).reshape(by_filter), y)
-    y = net(net.pick("Relu", "Gelu", "Identity"), y)
+    activation = net.pick("Relu", "Gelu", "Identity", "Silu")
+    y = net("Mul", y, net("Sigmoid", y)) if activation == "Silu" else net(activation, y)
     net.compare([y], ["int8", "DynamicQuantizeLinear"], tmp_path, rtol=1e-5, atol=1e-5)
 
 

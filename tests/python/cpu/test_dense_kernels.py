@@ -62,6 +62,22 @@ def test_depthwise_convolution(seed):
     net.check(net.finish(y, shape), kernel="depthwise")
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_silu_that_is_deferred_to_the_next_tile(seed):
+    """A tile's first steps take it, so the depth is less than, equal to or more than their number."""
+    net = Net(seed)
+    rng = net.rng
+    channels, filters = pick(rng, 8, 11, 12, 13, 16, 17, 40), pick(rng, 8, 16, 24, 48, 64, 75)
+    shape = [pick(rng, 1, 2), channels, *sizes(rng, 2, 5, 30)]
+    x = net.image(floats(rng, *shape) * pick(rng, 1, 40))
+    kernel, group = pick(rng, ([1, 1], 1), ([1, 1], 1), ([2, 1], 1), ([3, 3], channels), ([5, 5], channels))
+    window = {"pads": [kernel[1] // 2] * 4, "strides": [pick(rng, 1, 2)] * 2}
+    y, shape = conv(net, x, shape, filters if group == 1 else channels, kernel, group, **window)
+    before, after = (net("Neg", net.image(floats(rng, *shape))) for _ in range(2))
+    y = net.silu(net("Add", y, before) if rng.random() < 0.3 else y)
+    net.check(net("Add", y, after) if rng.random() < 0.5 else y, kernel="Conv", atol=1e-4)
+
+
 WINOGRAD_LAYERS = {
     1: [(16, 24, 28, 50), (35, 70, 24, 40), (160, 176, 12, 14)],
     2: [(48, 64, 62, 64), (67, 80, 63, 64), (160, 176, 47, 48)],

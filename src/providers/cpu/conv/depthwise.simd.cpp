@@ -8,12 +8,16 @@ namespace tercel::cpu {
 namespace {
 
 /// Computes the pixels [begin, end), kStrip at a time. If kKernel and kStride are 0, it handles any geometry.
-/// kWhole promises at least one whole strip and vector, and no more padding than half a kernel.
-template <int kKernel, int kStride, int kStrip, bool kWhole>
+/// kWhole promises at least one whole strip and vector, and no more padding than half a kernel. kDefers
+/// is for a SiLU that is deferred to the next strip.
+template <int kKernel, int kStride, int kStrip, bool kWhole, bool kDefers = false>
 void convolve_strips(const DepthwiseLine& job, int64_t begin, int64_t end) {
   const DepthwiseLine line = job;
   const int64_t pixel_bytes = bytes_of(line.input_pitch);
   const int64_t lanes = kWhole ? kLanes : line.channels;
+  Floats deferred[kStrip];
+  float* deferred_output = nullptr;
+  const int64_t output_bytes = bytes_of(line.output.pitch);
   for (int64_t next_pixel = begin; next_pixel < end; next_pixel += kStrip) {
     // The last strip overlaps the one before.
     const int64_t first = kWhole ? min(next_pixel, end - kStrip) : next_pixel;
@@ -39,7 +43,19 @@ void convolve_strips(const DepthwiseLine& job, int64_t begin, int64_t end) {
         });
         return first_tap + kTaps;
       };
-      if constexpr (kKernel > 0) {
+      if constexpr (kDefers) {
+        TERCEL_UNROLL for (int y = 0; y < kKernel; ++y, input += line.line_step) {
+          if (y < line.line_count) add_taps.template operator()<kKernel, kStride>(0);
+          if (!deferred_output) continue;
+          TERCEL_UNROLL for (int i = y * kStrip / kKernel; i < (y + 1) * kStrip / kKernel; ++i) {
+            store(deferred_output, deferred_silu(deferred[i]));
+            advance(deferred_output, output_bytes);
+          }
+        }
+        TERCEL_UNROLL for (int i = 0; i < kStrip; ++i) deferred[i] = sums[i];
+        deferred_output = line.output.at(first, c);
+        continue;
+      } else if constexpr (kKernel > 0) {
         for (int64_t y = 0; y < line.line_count; ++y, input += line.line_step)
           add_taps.template operator()<kKernel, kStride>(0);
       } else {
@@ -71,6 +87,12 @@ void convolve_strips(const DepthwiseLine& job, int64_t begin, int64_t end) {
       store_strip(sums, {line.output.at(first, c), line.output.pitch}, kWhole ? kStrip : end - first, lanes);
     }
   }
+  if constexpr (kDefers) {
+    for (const Floats& sum : deferred) {
+      store(deferred_output, times_sigmoid(sum, sum));
+      advance(deferred_output, output_bytes);
+    }
+  }
 }
 
 template <int kKernel, int kStride>
@@ -81,7 +103,13 @@ bool try_geometry(const DepthwiseLine& line, int64_t begin, int64_t end) {
   const bool is_whole = end - begin >= line.strip && line.channels >= kLanes &&
                         begin * kStride - line.pad + kKernel / 2 >= 0 &&
                         (end - 1) * kStride - line.pad + kKernel / 2 < line.input_width;
-
+  if constexpr (kDefersSilu && (kKernel == 3 || kKernel == 5)) {
+    if (is_whole && line.activation.kind == Activation::Kind::Silu && line.line_count <= kKernel) {
+      (line.strip == 7 ? convolve_strips<kKernel, kStride, 7, true, true>
+                       : convolve_strips<kKernel, kStride, 8, true, true>)(line, begin, end);
+      return true;
+    }
+  }
   (!is_whole         ? convolve_strips<kKernel, kStride, 7, false>
    : line.strip == 7 ? convolve_strips<kKernel, kStride, 7, true>
                      : convolve_strips<kKernel, kStride, 8, true>)(line, begin, end);

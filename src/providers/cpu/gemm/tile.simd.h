@@ -16,6 +16,7 @@
 
 #include "providers/cpu/gemm/format.simd.h"
 #include "providers/cpu/simd/activation.h"
+#include "providers/cpu/simd/slide.h"
 
 namespace tercel::cpu {
 namespace {
@@ -73,6 +74,9 @@ struct Tile {
     if constexpr (requires { Math::kWordBytes; }) return Math::kWordBytes;
     return 4;
   }();
+
+  /// Whether multiply_deferring() suits it. Paired products leave no idle pipes for a deferred SiLU.
+  static constexpr bool kCanDefer = kStep == 1;
 
   Sums sums[kRows][kVectors];
 
@@ -156,9 +160,7 @@ struct Tile {
     }
   }
 
-  /// `earlier` has the sums of the pieces before, if the job has no initial sums.
-  TERCEL_INLINE void multiply(const TileJob& job, const std::byte* const* rows, const Sums* earlier,
-                              const std::byte*& prefetch) {
+  TERCEL_INLINE void start(const TileJob& job, const std::byte* const* rows) {
     if (const auto* initial = static_cast<const Sums*>(job.initial)) {
       each([&](Sums& sum, int r, int v) {
         sum = initial[v];
@@ -167,6 +169,12 @@ struct Tile {
     } else {
       each([](Sums& sum, int, int) { sum = Sums{}; });
     }
+  }
+
+  /// `earlier` has the sums of the pieces before, if the job has no initial sums.
+  TERCEL_INLINE void multiply(const TileJob& job, const std::byte* const* rows, const Sums* earlier,
+                              const std::byte*& prefetch) {
+    start(job, rows);
     accumulate(job, rows, prefetch);
     if (!job.initial) each([&](Sums& sum, int r, int v) { sum += earlier[r * kVectors + v]; });
   }
@@ -212,15 +220,17 @@ TERCEL_INLINE void prefetch_operands(const EpilogueArgs& epilogue, int64_t row, 
               [](Floats&, const float* at, int64_t) { __builtin_prefetch(at); });
 }
 
-/// Applies the epilogue in registers. The tile starts at row `done` of the block.
+[[maybe_unused]] constexpr auto kAddOperand = [](Floats& value, const float* at, int64_t count) {
+  value += load_some(at, count);
+};
+
+/// Applies the part of the epilogue that comes before the activation. The tile starts at row `done` of the
+/// block.
 template <class Math, int kVectors, int kRows>
-TERCEL_INLINE void tile_epilogue(Tile<Math, kVectors, kRows>& tile, const TileSums& block,
-                                 const EpilogueArgs& epilogue, int64_t done, int64_t row, int64_t column) {
+TERCEL_INLINE void preactivate(Tile<Math, kVectors, kRows>& tile, Floats (&values)[kRows][kVectors],
+                               const TileSums& block, const EpilogueArgs& epilogue, int64_t done, int64_t row,
+                               int64_t column) {
   using Sums = typename Math::Sums;
-  Floats values[kRows][kVectors];
-  const auto over = [&](auto operand, const auto& body) __attribute__((always_inline)) {
-    over_rows(values, operand, row, column, block.columns, body);
-  };
   if constexpr (requires { &Math::to_floats; }) {
     tile.each([&](Sums sum, int r, int v) { values[r][v] = Math::to_floats(sum); });
   } else {
@@ -232,11 +242,77 @@ TERCEL_INLINE void tile_epilogue(Tile<Math, kVectors, kRows>& tile, const TileSu
                          load(block.bias + v * kLanes));
     });
   }
-  const auto add = [](Floats& value, const float* at, int64_t count) { value += load_some(at, count); };
-  if (epilogue.before.data) over(epilogue.before, add);
+  if (epilogue.before.data) over_rows(values, epilogue.before, row, column, block.columns, kAddOperand);
+}
+
+/// Applies the epilogue in registers.
+template <class Math, int kVectors, int kRows>
+TERCEL_INLINE void tile_epilogue(Tile<Math, kVectors, kRows>& tile, const TileSums& block,
+                                 const EpilogueArgs& epilogue, int64_t done, int64_t row, int64_t column) {
+  Floats values[kRows][kVectors];
+  preactivate(tile, values, block, epilogue, done, row, column);
   activate<true>(epilogue.activation, values);
-  if (epilogue.after.data) over(epilogue.after, add);
-  over(epilogue.output, [](Floats& value, float* at, int64_t count) { store_some(at, value, count); });
+  if (epilogue.after.data) over_rows(values, epilogue.after, row, column, block.columns, kAddOperand);
+  over_rows(values, epilogue.output, row, column, block.columns,
+            [](Floats& value, float* at, int64_t count) { store_some(at, value, count); });
+}
+
+/// Multiplies as multiply_fused() does, but defers each tile's SiLU to the first steps of the next tile, one
+/// or two vectors to a step. Returns false if the job does not suit that.
+template <class Math, int kVectors, int kRows>
+[[gnu::noinline]] bool multiply_deferring(const TileJob& job, const std::byte* const* row_pointers,
+                                          const TileSums& block, const EpilogueArgs& epilogue,
+                                          int64_t first_row, int64_t column) {
+  constexpr int kPerStep = (kVectors + 1) / 2, kSteps = kRows * min(kVectors, 2);
+  if (!job.initial || job.run_words < kSteps || block.rows <= kRows || block.columns < kVectors * kLanes)
+    return false;
+  TileJob rest = job;
+  rest.skipped = kSteps;
+  rest.words -= kSteps;
+  if (rest.skipped == rest.run_words) ++rest.runs, rest.skipped = 0;
+
+  Floats deferred[kRows][kVectors];
+  const int64_t pitch = epilogue.output.pitch, after_pitch = epilogue.after.data ? epilogue.after.pitch : 0;
+  float* output = epilogue.output.at(first_row, column);
+  const float* after = epilogue.after.data ? epilogue.after.at(first_row, column) : nullptr;
+  const auto store_deferred = [&](const auto& activated) TERCEL_INLINED {
+    _Pragma("GCC unroll 1") for (const auto& sums : deferred) {
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+        Floats value = activated(sums[v], v);
+        if (after) value += load(after + v * kLanes);
+        store(output + v * kLanes, value);
+      }
+      output += pitch, after += after_pitch;
+    }
+  };
+
+  const std::byte* prefetch = job.prefetch;
+  for (int64_t done = 0; done < block.rows; done += kRows) {
+    prefetch_operands<kRows, kVectors>(epilogue, first_row + done, column);
+    const std::byte* rows[kRows];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = row_pointers[done + r];
+    Tile<Math, kVectors, kRows> tile;
+    tile.start(job, rows);
+    if (done > 0) {
+      const std::byte* panel = job.panel;
+      int64_t offset = *job.runs;
+      store_deferred([&](const Floats& value, int v) TERCEL_INLINED {
+        if (v % kPerStep == 0) {
+          asm("" : "+r"(offset));
+          tile.step(rows, std::exchange(offset, offset + tile.kWordBytes), panel);
+          tile.each([](auto& sum, int, int) { settle(sum); });
+        }
+        return deferred_silu(value);
+      });
+      rest.panel = panel;
+    }
+    if (done == 0 || rest.words > 0) tile.accumulate(done > 0 ? rest : job, rows, prefetch);
+    Floats values[kRows][kVectors];
+    preactivate(tile, values, block, epilogue, done, first_row + done, column);
+    tile.each([&](auto, int r, int v) { deferred[r][v] = values[r][v]; });
+  }
+  store_deferred([](Floats value, int) { return times_sigmoid(value, value); });
+  return true;
 }
 
 /// The FusedKernel for floats.
@@ -244,6 +320,11 @@ template <class Math, int kVectors, int kRows>
 bool multiply_fused(const TileJob& job, const std::byte* const* rows, const TileSums& block,
                     const EpilogueArgs& epilogue, int64_t first_row, int64_t column) {
   if (!can_fuse(epilogue)) return false;
+  if constexpr (kDefersSilu && Tile<Math, kVectors, kRows>::kCanDefer) {
+    if (epilogue.activation.kind == Activation::Kind::Silu &&
+        multiply_deferring<Math, kVectors, kRows>(job, rows, block, epilogue, first_row, column))
+      return true;
+  }
   const auto* earlier = static_cast<const typename Math::Sums*>(block.sums);
   const std::byte* prefetch = job.prefetch;
   for (int64_t done = 0; done < block.rows; done += kRows) {

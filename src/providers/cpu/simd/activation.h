@@ -41,6 +41,16 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
   }
 }
 
+/// SiLU is a long chain of operations, many of them on adders that a block's multiply-adds leave idle. So
+/// some kernels keep a block's sums in memory, and activate them among the multiply-adds of the next block.
+/// That has been measured to pay with AVX2 and AVX-512, and not been measured elsewhere.
+constexpr bool kDefersSilu = kLanes >= 8;
+
+/// With 16 registers, it must do with those that the next block's sums leave.
+TERCEL_INLINE Floats deferred_silu(const Floats& sum) {
+  return times_sigmoid<std::conditional_t<kRegisters == 16, volatile Floats, Floats>>(sum, sum);
+}
+
 /// Browsers rebuild vector constants in each iteration of a loop, so an iteration takes several vectors.
 constexpr int kActivatedAtOnce = 4;
 

@@ -3,9 +3,6 @@
 
 #include "providers/cpu/simd/simd.h"
 
-/// Forces a lambda inline.
-#define TERCEL_INLINED __attribute__((always_inline))
-
 namespace tercel::cpu {
 namespace {
 

@@ -51,11 +51,12 @@ TERCEL_INLINE Floats exp2_of_fraction(Floats fraction) {
 }
 
 /// Splits x * factor, from -126 to 128, into the nearest integer n and the rest. Returns 2^n and the rest.
-TERCEL_INLINE std::pair<Floats, Floats> split_power(Floats x, float factor) {
+template <class Constant>
+TERCEL_INLINE std::pair<Floats, Floats> split_power(Floats x, const Constant& factor) {
   // The low bits of the rounded sum are then the exponent of a float.
-  constexpr float kBiased = kRounder + 127;
-  const Floats rounded = fma(x, splat(factor), splat(kBiased));
-  return {bits_as<Floats>(bits_as<Ints>(rounded) << 23), fma(x, splat(factor), kBiased - rounded)};
+  static constexpr Constant kRounding = Floats{} + (kRounder + 127);
+  const Floats rounded = fma(x, factor, kRounding);
+  return {bits_as<Floats>(bits_as<Ints>(rounded) << 23), fma(x, factor, -(rounded - kRounding))};
 }
 
 /// Beyond this, e^x is zero or infinite.
@@ -95,7 +96,7 @@ TERCEL_INLINE Floats exp2_plus(Floats x, float offset) {
       _mm512_scalef_ps(_mm512_permutex2var_ps(load(kRoots), native(index), load(kRoots + kLanes)), x);
   return fma(coarse, fma(rest + 2.8564441F, rest, splat(4.121117F)), splat(offset));
 #else
-  const auto [power, fraction] = split_power(x, 1);
+  const auto [power, fraction] = split_power(x, splat(1.0F));
   return fma(exp2_of_fraction(fraction), power, splat(offset));
 #endif
 }
@@ -167,16 +168,21 @@ TERCEL_INLINE Floats sine(Floats x) {
   return !any(is_far) ? result : is_far ? sine_by_lanes<kCosine>(x) : result;
 }
 
-/// numerator / (1 + e^-x)
-TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
+/// numerator / (1 + e^-x). If `Operand` is volatile, the arguments and constants are read from memory at each
+/// use, so that four registers are enough.
+template <class Operand = Floats>
+TERCEL_INLINE Floats times_sigmoid(const Operand& numerator, const Operand& x) {
 #ifdef __AVX512F__
   return numerator / exp2_plus(x * -kLog2E, 1);
 #else
   // 2^f is p(f) / p(-f) within 4.4e-7, for a quadratic p and |f| <= 1/2. That quotient shares the division
   // below. At one end of the range the divisor is infinite, and at the other it is p(-f).
-  const auto [power, f] = split_power(clamp(x, -88.7F, 20), -kLog2E);
-  const auto p = [](Floats t) { return fma(t, t + 8.6778388F, splat(25.039107F)); };
-  return numerator * (p(-f) / fma(p(f), power, p(-f)));
+  static constexpr Operand kLow = Floats{} - 88.7F, kHigh = Floats{} + 20, kFactor = Floats{} - kLog2E,
+                           kLinear = Floats{} + 8.6778388F, kOffset = Floats{} + 25.039107F;
+  const auto [power, f] = split_power<Operand>(min<Floats>(kHigh, max<Floats>(kLow, x)), kFactor);
+  const Floats rising = fma(f + kLinear, f, kOffset), falling = fma(f - kLinear, f, kOffset);
+  const Floats sigmoid = falling / fma(rising, power, falling);
+  return sigmoid * numerator;
 #endif
 }
 

@@ -14,6 +14,8 @@
 #include "providers/cpu/machine/isa.h"
 
 #define TERCEL_INLINE [[gnu::always_inline]] inline
+/// The same for a lambda, after its parameters.
+#define TERCEL_INLINED __attribute__((always_inline))
 #define TERCEL_UNROLL _Pragma("GCC unroll 64")
 
 namespace tercel::cpu {
@@ -64,7 +66,7 @@ TERCEL_INLINE Ints splat(int32_t value) { return value - Ints{}; }
 
 /// These give `b` if either is NaN, as x86 does: put the value whose NaN must survive last.
 template <class T>
-TERCEL_INLINE T min(T a, T b) {
+TERCEL_INLINE constexpr T min(T a, T b) {
   return a < b ? a : b;
 }
 template <class T>

@@ -23,8 +23,8 @@ TERCEL_INLINE void advance(T*& pointer, int64_t bytes) {
 /// moves up would spill the sums.
 template <class Vector>
 TERCEL_INLINE void settle([[maybe_unused]] Vector& value) {
-#if defined(__x86_64__) && !defined(__AVX512F__)
-  asm volatile("" : "+x"(value));
+#ifdef __x86_64__
+  asm volatile("" : "+v"(value));
 #endif
 }
 

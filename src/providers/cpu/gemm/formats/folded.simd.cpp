@@ -29,6 +29,8 @@ struct Folded : FloatMath {};
 /// This format takes at most kMostPieceWords, so there are never earlier pieces to add.
 template <int kHalves, int kVectors, int kRows>
 struct Tile<Folded<kHalves>, kVectors, kRows> : Tile<FloatMath, kVectors, kRows> {
+  static constexpr bool kCanDefer = false;
+
   TERCEL_INLINE void multiply(const TileJob& job, const std::byte* const* rows, const Floats* /*earlier*/,
                               const std::byte*& prefetch) {
     Tile<TwoDepths, kHalves, kRows> halves = {};
