@@ -123,12 +123,12 @@ ACTIVATIONS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize("kind", ACTIVATIONS)
 def test_int8_products_are_exact_for_any_activations(kind, seed):
-    """Without VNNI they are clipped to what 16-bit sums can hold, and their excess is added apart."""
+    """Without VNNI they are clipped to what 16-bit sums can hold, and the excess is added apart, or split."""
     rng = np.random.default_rng(seed)
-    rows, depth, columns = pick(rng, 1, 7, 53), pick(rng, 300, 333, 4500), pick(rng, 260, 500)
+    rows, depth, columns = pick(rng, 1, 2, 3, 7, 53), pick(rng, 300, 333, 4500), pick(rng, 260, 500)
     x = np.clip(ACTIVATIONS[kind](rng, (rows, depth)), 0, 255).astype(np.uint8)
     spread = pick(rng, 3, 15, 30, 1000)
     w = np.clip(floats(rng, depth, columns) * spread, -128, 127).astype(np.int8)
@@ -137,5 +137,5 @@ def test_int8_products_are_exact_for_any_activations(kind, seed):
     layer = node_model("MatMulInteger", [x, w, np.array(9, np.uint8), zeros], constants=[1, 2, 3])
     np.testing.assert_array_equal(run(*layer)[0], (x.astype(np.int32) - 9) @ (w.astype(np.int32) - zeros))
     # Under emulation, tercel.isa() is the runner's, but the kernels' names are still this build's.
-    is_clipped = spread < 1000 and tercel._tercel.isa() in ("avx2", "avx512")
+    is_clipped = tercel._tercel.isa() in ("avx2", "avx512")
     assert ("clipped" in kernels_of(*layer)[-1]) == is_clipped

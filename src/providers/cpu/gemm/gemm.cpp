@@ -163,9 +163,11 @@ int64_t prepared_pitch(const PackedMatrix& matrix) {
              : 4 * odd_lines(ceil_div(matrix.words * matrix.row_word_bytes, 4) + 2 * kLineFloats);
 }
 
+bool takes_bytes(const WeightFormat& format) { return format.has_integer_sums && !format.is_scaled(); }
+
 /// The size of a row before it is prepared.
 int64_t source_bytes(const PackedMatrix& matrix) {
-  return matrix.depth * (matrix.format->has_integer_sums && !matrix.format->is_scaled() ? 1 : 4);
+  return matrix.depth * (takes_bytes(*matrix.format) ? 1 : 4);
 }
 
 /// The memory that these rows span, or nothing if they are scattered.
@@ -175,26 +177,56 @@ Prefetch span_of(const Rows& rows, int64_t row_bytes) {
   return is_compact ? Prefetch{rows.pointers[0], bytes} : Prefetch{};
 }
 
-/// Multiplies one or two rows by several panels at a time, as far as it can, and returns the first panel that
-/// is left. That pays for weights in a cache, which arrive faster than one panel's sums take them.
+/// Beyond this, an int8 panel takes so long that sharing its epilogue no longer pays.
+constexpr int kMostRowsInTurn = 4;
+
+/// Leaves the sums of a few rows in `count` panels as one wide tile would, but takes the panels one by one.
+void sum_in_turn(const Rows& rows, const PackedMatrix& matrix, const Panel& first, int count, float* sums) {
+  const int64_t width = int64_t{first.vectors} * matrix.lanes, word_bytes = matrix.word_bytes(first.vectors);
+  const Microkernel kernel = matrix.format->tiles.kernel[first.vectors][rows.count];
+  TileJob job = piece_of(rows.stencil, matrix, first, 0, initial_of(matrix, first));
+  job.prefetch_step = stays_cached(matrix) ? 0 : word_bytes;
+  for (int i = 0; i < count; ++i, sums += width, job.panel += word_bytes * matrix.words) {
+    job.initial = initial_of(matrix, first) + i * width;
+    job.prefetch = job.panel + kSingleTilePrefetchBytes;
+    alignas(kAlignment) float tile[kMostRowsInTurn * kMostPanelColumns];
+    kernel(job, rows.pointers, rows.count == 1 ? sums : tile);
+    for (int64_t r = 0; r < rows.count && rows.count > 1; ++r)
+      std::copy_n(tile + r * width, width, sums + r * count * width);
+  }
+}
+
+/// Multiplies a few rows by several panels at a time, as far as it can, and returns the first panel that is
+/// left. That pays for weights in a cache, which arrive faster than one panel's sums take them. An int8 panel
+/// is so small that it pays just to share the epilogue.
 int64_t multiply_wide(const Rows& rows, const Gemm::Item& item, Range panels, const EpilogueArgs& epilogue,
                       int64_t first_row) {
   const PackedMatrix& matrix = *item.matrix;
   const TileSet& tiles = matrix.format->tiles;
-  if (rows.count > kMostWideRows || !tiles.wide[rows.count] || rows.gaps || rows.stencil.run_count > 1 ||
-      matrix.words > kMostPieceWords || (item.pass < 0 && !stays_cached(matrix)))
+  const bool is_int8 = takes_bytes(*matrix.format);
+  const bool has_kernel = is_int8 ? rows.count <= kMostRowsInTurn && tiles.kernel[tiles.widest][rows.count]
+                                  : rows.count <= kMostWideRows && tiles.wide[rows.count] &&
+                                        (item.pass >= 0 || stays_cached(matrix));
+  if (!has_kernel || rows.gaps || rows.other_format || rows.stencil.run_count > 1 ||
+      matrix.words > kMostPieceWords)
     return panels.begin;
-  const int step = kWideSums / static_cast<int>(rows.count) / tiles.widest, vectors = step * tiles.widest;
+  const int step =
+      (is_int8 ? kMostWideColumns / matrix.lanes : kWideSums / static_cast<int>(rows.count)) / tiles.widest;
+  const int vectors = step * tiles.widest;
   // The panels of the full width come first.
   const int64_t full = matrix.vectors - matrix.panel_count * (tiles.widest - 1);
   const int64_t count = std::max<int64_t>(std::min(panels.end, full) - panels.begin, 0) / step;
   for (int64_t i = 0; i < count; ++i) {
     // Every other pass goes backwards, and so starts with the weights that are still in the nearest cache.
     const Panel panel = matrix.panel(panels.begin + (item.pass % 2 == 1 ? count - 1 - i : i) * step);
-    // These kernels never pair, so they need no terms for that to start from.
-    const float* initial = matrix.format->is_scaled() ? kZeros.data() : initial_of(matrix, panel);
-    alignas(kAlignment) float sums[kMostWideColumns];
-    tiles.wide[rows.count](piece_of(rows.stencil, matrix, panel, 0, initial), rows.pointers, sums);
+    alignas(kAlignment) float sums[kMostRowsInTurn * kMostWideColumns];
+    if (is_int8) {
+      sum_in_turn(rows, matrix, panel, step, sums);
+    } else {
+      // These kernels never pair, so they need no terms for that to start from.
+      const float* initial = matrix.format->is_scaled() ? kZeros.data() : initial_of(matrix, panel);
+      tiles.wide[rows.count](piece_of(rows.stencil, matrix, panel, 0, initial), rows.pointers, sums);
+    }
     const int64_t columns = std::min<int64_t>(vectors * matrix.lanes, matrix.columns - panel.column);
     TileSums done = sums_of(matrix, rows, panel.column, columns, vectors);
     done.sums = sums;
@@ -469,10 +501,11 @@ struct Gemm::Run {
   /// Prepares a few rows at a time, and multiplies them by all the panels.
   void stream(const Block& block, Range panels) const {
     const PackedMatrix& matrix = *block.item.matrix;
-    // Eight tiles, or more at a small depth, amortize the set-up of a panel.
+    // Eight tiles amortize the set-up of a panel. Shallow ones need more, and as many are taken as fill L1.
     const TileSet& tiles = matrix.format->tiles;
+    const int64_t tallest = tiles.tallest[tiles.widest];
     const int64_t dense_step =
-        int64_t{8} * tiles.tallest[tiles.widest] * std::clamp<int64_t>(64 / matrix.depth, 1, 4);
+        tallest * std::clamp<int64_t>(machine().l1_bytes / (4 * matrix.depth * tallest), 8, 128);
     // Sparse rows come in larger steps, to amortize copying the weights.
     constexpr int64_t kSparseStep = 128;
     const int64_t step = skipping.limits ? kSparseStep : dense_step;

@@ -60,9 +60,9 @@ void BoundSums::start_sums(int zero) const {
   const int64_t filters = std::ssize(epilogue_.weight_sums) / epilogue_.groups;
   for (int64_t group = 0; group < epilogue_.groups; ++group) {
     int32_t* to = initial_.data<int32_t>() + group * initial_.dim(1);
-    for (int64_t filter = group * filters; filter < (group + 1) * filters; ++filter)
-      *to++ = static_cast<int32_t>((offsets ? offsets[filter * step] : 0) -
-                                   stored_zero * epilogue_.weight_sums[filter]);
+    const int32_t* sums = epilogue_.weight_sums.data() + group * filters;
+    for (int64_t n = 0; n < filters; ++n) to[n] = static_cast<int32_t>(-stored_zero * sums[n]);
+    for (int64_t n = 0; n < filters && offsets; ++n) to[n] += offsets[(group * filters + n) * step];
   }
 }
 

@@ -45,7 +45,7 @@ class Int8Gemm final : public Kernel {
         epilogue_(layer) {
     const std::vector<int32_t>& zeros = epilogue_.weight_zeros = signed_zeros(layer);
     PackedMatrix layout(channels_ * layer.taps(), layer.filters() / layer.groups,
-                        best_int8_format(layer.matrix(0)));
+                        best_int8_format(layer.matrix(0), !is_conv_));
     layout.needs_row_sums = !zeros.empty();
     memory_ = lowering.memory.allocate(DType::UInt8, {layer.groups, layout.room()});
     groups_.assign(layer.groups, layout);

@@ -56,9 +56,10 @@ const WeightFormat* best_format(int64_t depth, int64_t columns, Rounding most, b
   });
 }
 
-const WeightFormat* best_int8_format(const MatrixView& source) {
-  return cheapest(kInt8Formats, source.depth, source.columns,
-                  [&](const WeightFormat& format) { return !format.suits || format.suits(source); });
+const WeightFormat* best_int8_format(const MatrixView& source, bool may_have_few_rows) {
+  return cheapest(kInt8Formats, source.depth, source.columns, [&](const WeightFormat& format) {
+    return may_have_few_rows || !format.suits || format.suits(source);
+  });
 }
 
 const WeightFormat* smallest_format(const MatrixView& source, const WeightFormat* otherwise) {

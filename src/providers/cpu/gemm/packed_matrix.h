@@ -21,8 +21,9 @@ const WeightFormat* best_format(int64_t depth, int64_t columns, Rounding most, b
 /// A smaller format than `otherwise` that holds these weights exactly, or else `otherwise`. It serves layers
 /// that are bound by reading their weights, which must be contiguous.
 const WeightFormat* smallest_format(const MatrixView& source, const WeightFormat* otherwise);
-/// The fastest format for these constant 8-bit weights.
-const WeightFormat* best_int8_format(const MatrixView& source);
+/// The fastest format for these constant 8-bit weights. Few rows are bound by reading them, so they gain from
+/// a smaller format even if it does not suit the weights.
+const WeightFormat* best_int8_format(const MatrixView& source, bool may_have_few_rows = false);
 
 struct PackedMatrix : PackedView {
   /// Computes only the layout. place() or allocate() gives it memory.

@@ -3,7 +3,9 @@
 // That instruction adds two products into an int16, and here four of its results are added before they are
 // widened. Eight products fit if no activation exceeds a limit, which follows from the weights at its depth.
 // So a base is subtracted from each row, the rest is clipped to those limits, and the few excesses are listed
-// and multiplied separately. A block of rows with too many excesses uses the widened kernels instead.
+// and multiplied separately. A block of rows with too many excesses uses the widened kernels instead. A few
+// rows do not repay widening the weights, so they are split into their two nibbles, which are within any
+// limit.
 #include "providers/cpu/gemm/tile.simd.h"
 #include "providers/cpu/simd/bytes.h"
 
@@ -27,11 +29,15 @@ struct Excess {
 };
 
 /// A prepared row is this header, the clipped activations, a spare vector, and the list of excesses. The list
-/// has at most three entries for each word.
+/// has at most three entries for each word. A split row has its low nibbles in place of the clipped
+/// activations, and its high ones in place of the list.
 struct RowHeader {
-  int32_t base;
-  int32_t excesses;
+  int32_t base = 0;
+  int32_t excesses = 0;
+  bool is_split = false;
 };
+
+TERCEL_INLINE int64_t list_offset(int64_t words) { return 4 * words + kVectorBytes; }
 
 TERCEL_INLINE Bytes saturated_difference(Bytes a, Bytes b) {
   return bits_as<Bytes>(TERCEL_X86(subs_epu8)(native(a), native(b)));
@@ -47,7 +53,7 @@ TERCEL_INLINE void start_row(const TileJob& job, const std::byte* row, Ints* to)
   if (header.base != 0) {
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] += panel[v] * header.base;
   }
-  const auto* excess = reinterpret_cast<const Excess*>(row + 4 * job.run_words + kVectorBytes);
+  const auto* excess = reinterpret_cast<const Excess*>(row + list_offset(job.run_words));
   _Pragma("GCC unroll 1") for (const Excess* end = excess + header.excesses; excess != end; ++excess) {
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
       sums[v] = dot_int16(sums[v], pair_products(splat(excess->bytes), panel[excess->word * kVectors + v]),
@@ -57,40 +63,63 @@ TERCEL_INLINE void start_row(const TileJob& job, const std::byte* row, Ints* to)
   TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) to[v] = sums[v];
 }
 
-/// The registers hold the int16 sums, and the int32 ones stay in memory.
-struct ClippedMath {
-  template <int kVectors, int kRows>
-  static void multiply_tile(const TileJob& job, const std::byte* const* row_pointers, void* destination) {
-    auto* sums = static_cast<Ints*>(destination);
-    const std::byte* rows[kRows];
-    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = row_pointers[r];
-    const auto* panel = reinterpret_cast<const Ints*>(job.panel);
-    int64_t offset = 4 * job.skipped;
-    const int64_t end = offset + 4 * job.words, prefetch_step = job.prefetch_step;
-    if (job.initial) {
-      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) start_row<kVectors>(job, rows[r], sums + r * kVectors);
-      panel += kGroupWords * kVectors;
-      offset += kGroupBytes;
-    }
-    const std::byte* prefetch = job.prefetch;
-    _Pragma("GCC unroll 1") for (; offset != end; offset += kGroupBytes) {
-      asm("" : "+r"(offset), "+r"(sums));
-      prefetch_along<kGroupWords, kVectors>(prefetch, prefetch_step);
-      Int16s parts[kRows][kVectors];
-      TERCEL_UNROLL for (int word = 0; word < kGroupWords; ++word, panel += kVectors) {
-        Ints b[kVectors];
-        TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) b[v] = panel[v];
-        TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
-          const Ints a = splat(load<int32_t>(rows[r] + offset + 4 * word));
-          TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-            parts[r][v] = word == 0 ? pair_products(a, b[v]) : parts[r][v] + pair_products(a, b[v]);
-            // Otherwise the compiler regroups the additions, and runs out of registers.
-            asm volatile("" : "+v"(parts[r][v]));
-            Ints& sum = sums[r * kVectors + v];
-            if (word + 1 == kGroupWords) sum = dot_int16(sum, parts[r][v], 1 + Int16s{});
-          }
+/// Adds the products of clipped rows, or of split ones if kParts is 2. The registers hold the int16 sums, and
+/// the int32 ones only where there is room.
+template <int kVectors, int kRows, int kParts>
+TERCEL_INLINE void multiply_parts(const TileJob& job, const std::byte* const* row_pointers, Ints* sums) {
+  constexpr int kLines = kRows * kParts;
+  const std::byte* lines[kLines];
+  TERCEL_UNROLL for (int i = 0; i < kLines; ++i) lines[i] =
+      row_pointers[i / kParts] + i % kParts * list_offset(job.run_words);
+  const auto* panel = reinterpret_cast<const Ints*>(job.panel);
+  int64_t offset = 4 * job.skipped;
+  const int64_t end = offset + 4 * job.words, prefetch_step = job.prefetch_step;
+  if (job.initial) {
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r)
+        start_row<kVectors>(job, row_pointers[r], sums + r * kVectors);
+    panel += kGroupWords * kVectors;
+    offset += kGroupBytes;
+  }
+  constexpr bool kKeepsSums = (kLines + kRows) * kVectors + kVectors + 3 + kParts <= kRegisters;
+  Ints kept[kRows * kVectors];
+  if (kKeepsSums) std::memcpy(kept, sums, sizeof kept);
+  const std::byte* prefetch = job.prefetch;
+  _Pragma("GCC unroll 1") for (; offset != end; offset += kGroupBytes) {
+    asm("" : "+r"(offset), "+r"(sums));
+    prefetch_along<kGroupWords, kVectors>(prefetch, prefetch_step);
+    Int16s parts[kLines][kVectors];
+    TERCEL_UNROLL for (int word = 0; word < kGroupWords; ++word, panel += kVectors) {
+      Ints b[kVectors];
+      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) b[v] = panel[v];
+      TERCEL_UNROLL for (int i = 0; i < kLines; ++i) {
+        const Ints a = splat(load<int32_t>(lines[i] + offset + 4 * word));
+        TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+          parts[i][v] = word == 0 ? pair_products(a, b[v]) : parts[i][v] + pair_products(a, b[v]);
+          // Otherwise the compiler regroups the additions, and runs out of registers.
+          asm volatile("" : "+v"(parts[i][v]));
+          if (word + 1 < kGroupWords || (i + 1) % kParts != 0) continue;
+          const Ints high = kParts == 2 ? dot_int16(Ints{}, parts[i][v], 16 + Int16s{}) : Ints{};
+          (kKeepsSums ? kept : sums)[i / kParts * kVectors + v] +=
+              dot_int16(high, parts[i + 1 - kParts][v], 1 + Int16s{});
         }
       }
+    }
+  }
+  if (kKeepsSums) std::memcpy(sums, kept, sizeof kept);
+}
+
+struct ClippedMath {
+  template <int kVectors, int kRows>
+  static void multiply_tile(const TileJob& job, const std::byte* const* rows, void* destination) {
+    auto* sums = static_cast<Ints*>(destination);
+    if (!load<RowHeader>(rows[0]).is_split) return multiply_parts<kVectors, kRows, 1>(job, rows, sums);
+    if constexpr (kRows <= 2) {
+      multiply_parts<kVectors, kRows, 2>(job, rows, sums);
+    } else {
+      TileJob rest = job;
+      rest.prefetch_step = 0;
+      multiply_tile<kVectors, 2>(job, rows, sums);
+      multiply_tile<kVectors, kRows - 2>(rest, rows + 2, sums + 2 * kVectors);
     }
   }
 };
@@ -201,9 +230,8 @@ TERCEL_INLINE Excess* list(Bytes excess, int16_t sign, int64_t first_word, Exces
   return to;
 }
 
-/// Writes the prepared row, and returns the sum of its activations.
-TERCEL_INLINE uint32_t clip_row(const PackedView& matrix, const std::byte* from, const Stencil& stencil,
-                                std::byte* row) {
+/// Copies the activations to the prepared row, and returns their sum.
+TERCEL_INLINE uint32_t copy_row(const std::byte* from, const Stencil& stencil, std::byte* row) {
   std::byte* to = row + kGroupBytes;
   Ints sums = {};
   for (int64_t run = 0; run < stencil.run_count; ++run, to += stencil.run_length) {
@@ -213,15 +241,29 @@ TERCEL_INLINE uint32_t clip_row(const PackedView& matrix, const std::byte* from,
       sums = add_bytes(sums, x);
     });
   }
+  return sum_of_lanes(sums);
+}
+
+void split_row(const PackedView& matrix, std::byte* row) {
+  for (int64_t k = kGroupBytes; k < 4 * matrix.words; k += kVectorBytes) {
+    const auto x = load<Bytes>(row + k);
+    store(row + k, x & 15);
+    store(row + list_offset(matrix.words) + k, x >> 4);
+  }
+  store(row, RowHeader{.is_split = true});
+}
+
+/// Returns the number of excesses.
+TERCEL_INLINE int64_t clip_row(const PackedView& matrix, uint32_t sum, std::byte* row) {
   // Activations with a mean below this come from a Relu or the like, and cluster near zero. Others lie around
   // their mean, so the base is chosen to centre a typical limit on it.
   constexpr uint32_t kLeastCentredMean = 64, kHalfLimit = 48;
-  const uint32_t sum = sum_of_lanes(sums), depth = matrix.depth;
+  const uint32_t depth = matrix.depth;
   const auto base = static_cast<uint8_t>(sum < kLeastCentredMean * depth ? 0 : sum / depth - kHalfLimit);
   const Bytes bases = base + Bytes{};
-  store(to, bases);
+  store(row + kGroupBytes + depth, bases);
 
-  auto* const first = reinterpret_cast<Excess*>(row + 4 * matrix.words + kVectorBytes);
+  auto* const first = reinterpret_cast<Excess*>(row + list_offset(matrix.words));
   Excess* end = first;
   for (int64_t k = 0; k < matrix.depth; k += kVectorBytes) {
     const auto x = load<Bytes>(row + kGroupBytes + k);
@@ -233,7 +275,7 @@ TERCEL_INLINE uint32_t clip_row(const PackedView& matrix, const std::byte* from,
     end = list(saturated_difference(bases, x), -1, kGroupWords + k / 4, end);
   }
   store(row, RowHeader{base, static_cast<int32_t>(end - first)});
-  return sum;
+  return end - first;
 }
 
 void prepare_rows(const PackedView& given, Rows& rows, std::byte* prepared, int64_t pitch, void* terms,
@@ -241,17 +283,27 @@ void prepare_rows(const PackedView& given, Rows& rows, std::byte* prepared, int6
   const PackedView matrix = given;
   const Stencil stencil = rows.stencil;
   auto* sums = static_cast<uint32_t*>(terms);
-  // Clipping saves about 0.7 cycles for each word in each panel. An excess costs about 4 in each, and 20 to
-  // list.
-  const int64_t saving = 7 * (matrix.depth / 4) * matrix.panel_count / 10, cost = 4 * matrix.panel_count + 20;
-  // The rows so far must save more than they cost. The first ones get a credit of four rows' savings.
-  int64_t balance = 4 * saving;
-  for (int64_t r = 0; r < rows.count; ++r) {
-    sums[r] = clip_row(matrix, rows.pointers[r], stencil, prepared + r * pitch);
-    balance += saving - cost * load<RowHeader>(prepared + r * pitch).excesses;
-    if (balance >= 0) continue;
+  // As measured, decoding the weights costs as much as splitting ten rows.
+  const bool are_few = rows.count <= 10;
+  // For each word in each panel, clipping saves about 0.7 cycles over widening, and 1 over splitting. An
+  // excess costs about 4 in each panel, and 20 to list.
+  const int64_t saving = (are_few ? 10 : 7) * (matrix.depth / 4) * matrix.panel_count / 10,
+                cost = 4 * matrix.panel_count + 20;
+  // The rows so far must save more than they cost. Each is credited four rows ahead.
+  int64_t spent = 0;
+  bool pays = true;
+  for (int64_t r = 0; r < rows.count && pays; ++r) {
+    sums[r] = copy_row(rows.pointers[r], stencil, prepared + r * pitch);
+    spent += cost * clip_row(matrix, sums[r], prepared + r * pitch);
+    pays = spent <= saving * min(r + 5, rows.count);
+  }
+  if (!pays && !are_few) {
     rows.other_format = int8_format();
     return rows.other_format->prepare_rows(matrix, rows, prepared, pitch, terms, nullptr);
+  }
+  for (int64_t r = 0; r < rows.count && !pays; ++r) {
+    sums[r] = copy_row(rows.pointers[r], stencil, prepared + r * pitch);
+    split_row(matrix, prepared + r * pitch);
   }
   if (matrix.needs_row_sums) rows.sums = sums;
 }
