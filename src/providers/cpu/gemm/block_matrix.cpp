@@ -17,10 +17,10 @@ int64_t packed_columns(const BlockLayout& layout, int64_t columns) {
   return columns + (layout.is_gated ? round_up(columns, machine().lanes) : 0);
 }
 
-/// A fused kernel takes only whole tiles.
+/// The kernel that unpacks takes only whole tiles.
 int64_t granule_of(const PackedMatrix& matrix) {
   const TileSet& tiles = matrix.format->tiles;
-  return tiles.fused[kBlockVectors] && !matrix.format->decode ? tiles.tallest[kBlockVectors] : 1;
+  return matrix.format->unpack_cycles > 0 && !matrix.format->decode ? tiles.tallest[kBlockVectors] : 1;
 }
 
 /// Whether multiply_row() gives the Gemm's results. It neither decodes panels nor cuts the depth into pieces.

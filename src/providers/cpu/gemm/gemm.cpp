@@ -271,9 +271,7 @@ void rows_epilogue(const PackedView& matrix, const Rows& rows, TileSums sums, co
 Rows prepare_rows(Rows rows, const PackedMatrix& matrix, std::byte* prepared, int64_t pitch, void* terms) {
   if (!matrix.format->prepare_rows) return rows;
   Scratch scratch;
-  float* spare = matrix.format->is_scaled()
-                     ? scratch.take<float>(2 * kMostRowsAtOnce * (matrix.depth + 4 * matrix.lanes))
-                     : nullptr;
+  auto* spare = scratch.take<float>(2 * kMostRowsAtOnce * (matrix.depth + 4 * matrix.lanes));
   matrix.format->prepare_rows(matrix, rows, prepared, pitch, terms, spare);
   if (matrix.row_word_bytes == 0) {
     rows.stencil.run_length /= matrix.format->depths_per_word;

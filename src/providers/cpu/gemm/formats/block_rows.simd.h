@@ -53,20 +53,14 @@ TERCEL_INLINE Ints starts_of(const BlockLayout& layout, Ints sums, Ints multiple
 /// Widening int16 sums multiplies them by an int16 at no cost. If a row's scales are all rounded up to
 /// multiples of one power of two, that saves a multiplication in each group. Returns that power, or 0 if the
 /// row is of extreme size, or if a scale would grow by more than an eighth.
-inline float common_unit(const float* row, int64_t depth) {
-  constexpr int kTogether = 4;
+TERCEL_INLINE float common_unit(const float* peaks, int64_t groups) {
   // Magnitudes are compared as integers. Less one and unsigned, zero is the largest, and so never the least.
   Ints most = {};
   Words least = ~Words{};
-  for_pieces<kTogether * kInt16Depth>(depth, [&](int64_t first, auto count) {
-    Ints largest[kTogether] = {};
-    for_vectors(count, [&](int64_t k, auto some) {
-      Ints& peak = largest[k / kInt16Depth];
-      peak = max(peak, bits_as<Ints>(abs(load_some(row + first + k, some))));
-    });
-    const Ints peaks = fold_each(largest, [](Ints a, Ints b) { return max(a, b); });
-    most = max(most, peaks);
-    least = min(least, bits_as<Words>(peaks) - 1);
+  for_vectors(groups, [&](int64_t g, auto count) {
+    const Floats some = load_some(peaks + g, count);
+    most = max(most, bits_as<Ints>(some));
+    least = min(least, bits_as<Words>(some) - 1);
   });
   const auto peak = bits_as<float>(max_of_lanes(most));
   // The largest scale is then above 2^13 and at most 2^14 units.
@@ -76,9 +70,11 @@ inline float common_unit(const float* row, int64_t depth) {
 }
 
 /// Quantizes a row to integers of kDigits int8 digits, the highest first, with a scale for each group. It
-/// pads the last group with zeros.
+/// pads the last group with zeros. `row_peaks` is working memory, for a float of each group and a vector
+/// more.
 template <int kBits, int kDigits>
-void quantize_row(const BlockLayout layout, const float* row, int64_t depth, std::byte* out) {
+void quantize_row(const BlockLayout layout, const float* row, int64_t depth, std::byte* out,
+                  float* row_peaks) {
   constexpr float kLargest = 127 << 8 * (kDigits - 1);
   // Below this the scale's reciprocal would overflow; such a group rounds to zeros.
   constexpr float kSmallestPeak = kLargest * 1e-38F;
@@ -86,26 +82,34 @@ void quantize_row(const BlockLayout layout, const float* row, int64_t depth, std
   constexpr int kTogether = 4;
   const int64_t size = layout.group_size, digit_pitch = digit_bytes(layout);
   const int64_t whole = depth / size;
-  const float unit = kDigits == 1 && kSumsInInt16<kBits> && size == kInt16Depth ? common_unit(row, depth) : 0;
   float padded[kLargestGroup];
   for (int64_t k = 0, left = depth - whole * size; left > 0 && k < size; k += kLanes)
     store(padded + k, k < left ? load_some(row + whole * size + k, left - k) : Floats{});
-  for (int64_t first = 0; first < layout.groups; first += kTogether) {
-    const float* from[kTogether];
-    std::byte* to[kTogether];
+  const float* from[kTogether];
+  std::byte* to[kTogether];
+  const auto point_at = [&](int64_t first) TERCEL_INLINED {
     TERCEL_UNROLL for (int g = 0; g < kTogether; ++g) {
       // The last group stands in for those that are missing.
       const int64_t group = min(first + g, layout.groups - 1);
       from[g] = group < whole ? row + group * size : padded;
       to[g] = out + group * kDigits * digit_pitch;
     }
+  };
+  for (int64_t first = 0; first < layout.groups; first += kTogether) {
+    point_at(first);
     // Compared as integers, NaN is the largest magnitude. It then reaches every sum through the scale.
     Ints largest[kTogether] = {};
     for (int64_t k = 0; k < size; k += kLanes) {
       TERCEL_UNROLL for (int g = 0; g < kTogether; ++g) largest[g] =
           max(largest[g], bits_as<Ints>(abs(load(from[g] + k))));
     }
-    const auto peaks = bits_as<Floats>(fold_each(largest, [](Ints a, Ints b) { return max(a, b); }));
+    store(row_peaks + first, fold_each(largest, [](Ints a, Ints b) { return max(a, b); }));
+  }
+  const float unit =
+      kDigits == 1 && kSumsInInt16<kBits> && size == kInt16Depth ? common_unit(row_peaks, layout.groups) : 0;
+  for (int64_t first = 0; first < layout.groups; first += kTogether) {
+    point_at(first);
+    const Floats peaks = load(row_peaks + first);
     Floats factors = peaks > kSmallestPeak ? kLargest / peaks : Floats{};
     // The integers of a group with an infinity mean nothing, so it gives NaN, and not an infinity of either
     // sign.
@@ -148,12 +152,12 @@ void quantize_row(const BlockLayout layout, const float* row, int64_t depth, std
 /// With kDigits == 0, the rows stay floats.
 template <int kBits, int kDigits>
 void prepare_rows(const PackedView& matrix, Rows& rows, std::byte* prepared, int64_t pitch, void* /*terms*/,
-                  float* /*spare*/) {
+                  float* spare) {
   const auto& layout = *static_cast<const BlockLayout*>(matrix.parameters);
   for (int64_t r = 0; r < rows.count; ++r, prepared += pitch) {
     const auto* row = reinterpret_cast<const float*>(rows.pointers[r]);
     if constexpr (kDigits > 0) {
-      quantize_row<kBits, kDigits>(layout, row, matrix.depth, prepared);
+      quantize_row<kBits, kDigits>(layout, row, matrix.depth, prepared, spare);
     } else {
       std::memcpy(prepared, row, matrix.depth * sizeof(float));
       std::memset(prepared + matrix.depth * sizeof(float), 0,

@@ -238,13 +238,19 @@ struct IntegerTile {
 };
 
 template <int kBits, int kDigits, int kRows>
-void multiply_integers(const TileJob& job, const std::byte* const* pointers, void* destination) {
+TERCEL_INLINE void add_groups(const TileJob& job, const std::byte* const* pointers,
+                              Floats (&totals)[kRows][kBlockVectors]) {
   const auto& layout = *static_cast<const BlockLayout*>(job.parameters);
   const auto [first, pitch] = rows_of<kRows>(pointers);
   IntegerTile<kBits, kDigits, kRows> tile = {layout, reinterpret_cast<const Ints*>(job.panel),
                                              first + job.skipped * kDigits * digit_bytes(layout), pitch};
-  Floats totals[kRows][kBlockVectors] = {};
   for (int64_t group = 0; group < job.words; ++group) tile.add_group(totals);
+}
+
+template <int kBits, int kDigits, int kRows>
+void multiply_integers(const TileJob& job, const std::byte* const* pointers, void* destination) {
+  Floats totals[kRows][kBlockVectors] = {};
+  add_groups<kBits, kDigits>(job, pointers, totals);
   store_totals(job, totals, static_cast<Floats*>(destination));
 }
 
@@ -258,6 +264,42 @@ void gate_tile(const TileSums& sums, const EpilogueArgs& args, int64_t row, int6
                             .after = {static_cast<const float*>(sums.sums) + kLanes, kBlockVectors * kLanes},
                             .after_multiplies = true},
                            0, 0);
+}
+
+/// Applies the epilogue in registers where it can.
+template <int kRows>
+TERCEL_INLINE void finish_tile(Tile<FloatMath, kBlockVectors, kRows>& tile, const TileSums& block,
+                               const EpilogueArgs& epilogue, bool is_gated, int64_t row, int64_t column) {
+  if (!can_fuse(epilogue)) {
+    const auto copy = tile;
+    (is_gated ? gate_tile : plain_format()->epilogue)({copy.sums, kBlockVectors, kRows, block.columns},
+                                                      epilogue, row, column);
+  } else if (is_gated) {
+    Floats gates[kRows][1];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) gates[r][0] = tile.sums[r][0];
+    activate<true>(epilogue.activation, gates);
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r)
+        store_some(epilogue.output.at(row + r, column / kBlockVectors), gates[r][0] * tile.sums[r][1],
+                   block.columns - kLanes);
+  } else {
+    tile_epilogue(tile, block, epilogue, 0, row, column);
+  }
+}
+
+/// The FusedKernel where bytes have a dot product.
+template <int kBits, int kRows>
+bool multiply_packed(const TileJob& job, const std::byte* const* pointers, const TileSums& block,
+                     const EpilogueArgs& epilogue, int64_t row, int64_t column) {
+  if (block.sums) return false;
+  const bool is_gated = static_cast<const BlockLayout*>(job.parameters)->is_gated;
+  for (int64_t done = 0; done < block.rows; done += kRows) {
+    prefetch_operands<kRows, kBlockVectors>(epilogue, row + done, is_gated ? column / 2 : column);
+    Tile<FloatMath, kBlockVectors, kRows> tile = {};
+    add_groups<kBits, 1>(job, pointers + done, tile.sums);
+    tile.each([&](Floats& sum, int, int v) { sum += static_cast<const Floats*>(job.initial)[v]; });
+    finish_tile(tile, block, epilogue, is_gated, row + done, column);
+  }
+  return true;
 }
 
 /// Expands groups of kSize to a byte for each nibble, and a float for each scale and zero point. The low
@@ -293,8 +335,6 @@ bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, con
   // The unpacked weights and the totals take about half of the smallest first-level cache.
   constexpr int kNibbles = kSize * kBits / 4;
   constexpr int64_t kGroups = 640 / kNibbles, kTiles = 64 / kRows;
-  // The epilogue runs after this many tiles, so that its stores overlap the next tiles' work.
-  constexpr int64_t kFinished = 8 / kRows;
   const auto& given = *static_cast<const BlockLayout*>(job.parameters);
   if constexpr (kSize < kLargestGroup) {
     if (given.group_size > kSize)
@@ -303,7 +343,6 @@ bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, con
   if (given.group_size != kSize || block.rows < 3 * kRows || block.sums) return false;
   const BlockLayout layout = {8, kSize, given.groups, kBlockVectors, given.zero_vectors ? kBlockVectors : 0};
   const int64_t pitch = pointers[1] - pointers[0];
-  const auto finish = given.is_gated ? gate_tile : plain_format()->epilogue;
   for (int64_t done = 0; done < block.rows; done += kTiles * kRows) {
     const int64_t tiles = min(kTiles, (block.rows - done) / kRows);
     const int64_t fetched = min<int64_t>(given.group_vectors() * kVectorBytes / tiles + 1, 2 * kNibbles);
@@ -336,13 +375,12 @@ bool multiply_unpacked(const TileJob& job, const std::byte* const* pointers, con
                                                   given.is_gated ? column / 2 : column);
         share_scales ? add_groups.template operator()<false>() : add_groups.template operator()<true>();
         if (group + groups < job.words) continue;
-        if (share_scales)
-          each_vector<kRows, kBlockVectors>([&](int r, int v) { totals[t][r][v] *= header(r)->scale; });
-        store_totals(job, totals[t], totals[t][0]);
-        if (const int64_t top = t / kFinished * kFinished; t + 1 == min(top + kFinished, tiles)) {
-          finish({totals[top], kBlockVectors, (t + 1 - top) * kRows, block.columns}, epilogue,
-                 row + done + top * kRows, column);
-        }
+        Tile<FloatMath, kBlockVectors, kRows> sums;
+        sums.each([&](Floats& sum, int r, int v) {
+          sum = fma(totals[t][r][v], splat(share_scales ? header(r)->scale : 1.0F),
+                    static_cast<const Floats*>(job.initial)[v]);
+        });
+        finish_tile(sums, block, epilogue, given.is_gated, row + done + t * kRows, column);
       }
     }
   }
@@ -458,6 +496,8 @@ WeightFormat block_format() {
   }(std::make_integer_sequence<int, kTallest>{});
   if constexpr (kDigits > 0 && kSumsInInt16<4>)
     tiles.fused[kBlockVectors] = multiply_unpacked<kBits, kDigits, kTallest>;
+  if constexpr (kDigits == 1 && kHasDotBytes && kLanes >= 8)
+    tiles.fused[kBlockVectors] = multiply_packed<kBits, kTallest>;
   // The measured cost of one product, in float32 multiply-adds. With float rows, unpacking the codes takes as
   // long as multiplying them.
   constexpr double kDigitsCost = kSumsInInt16<kBits> ? 1.1 : kHasDotBytes && kRegisters >= 32 ? 0.95 : 1.5;
@@ -470,7 +510,7 @@ WeightFormat block_format() {
               },
           .prepare_cycles = (kDigits > 0 ? 4.0 + 4 * kDigits : 1.0) / kLanes,
           // The fused kernel stores each vector of four nibbles, in about 1.2 cycles.
-          .unpack_cycles = tiles.fused[kBlockVectors] ? 0.3 * kBits / 4 / kLanes : 0,
+          .unpack_cycles = kDigits > 0 && kSumsInInt16<4> ? 0.3 * kBits / 4 / kLanes : 0,
           .row_word_bytes = kDigits,
           .prepare_rows = prepare_rows<kBits, kDigits>};
 }
