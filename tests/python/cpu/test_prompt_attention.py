@@ -92,6 +92,26 @@ def test_heads_that_share_keys_and_values(seed):
     net.check(net("Attention", q, k, v, None, None, None, counts), *outputs, kernel="Attention")
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_heads_that_are_merged_into_one_matrix(seed):
+    net = Net(seed, opset=24)
+    rng = net.rng
+    batch, groups, group = pick(rng, 1, 2), pick(rng, 1, 3, 4), pick(rng, 2, 3, 7, 50)
+    (queries, past), (depth, width) = sizes(rng, 2, 11, 70), sizes(rng, 2, 1, 70)
+    q = floats(rng, batch, queries, groups * group, depth)
+    q = pick(rng, net("Transpose", net.input(q), perm=[0, 2, 1, 3]), net.input(q.swapaxes(1, 2).copy()))
+    k, v, old_k, old_v = (
+        net.input(floats(rng, batch, groups, count, size))
+        for count in (queries, past)
+        for size in (depth, width)
+    )
+    shape = (pick(rng, 1, batch), pick(rng, 1, 1, groups * group), pick(rng, 1, queries), past + queries)
+    masks = rng.random(shape) < 0.8, floats(rng, *shape)
+    mask = pick(rng, None, *map(net.input, masks))
+    y, _, _ = net("Attention", q, k, v, mask, old_k, old_v, outputs=3, is_causal=seed % 2)
+    net.check(y, kernel="Attention")
+
+
 CHANGES = {
     "ordinary": lambda q, k: (q, k),
     "one sign": lambda q, k: (np.abs(q) + 1, np.abs(k) + 1),

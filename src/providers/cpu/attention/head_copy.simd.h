@@ -41,11 +41,6 @@ constexpr float kShortNorm = 32000, kLongNorm = 65000;
 /// Keeps a norm above whatever its sum of squares lost to underflow.
 constexpr float kLeastSquare = 1e-30F;
 
-/// Rounds two numbers to int16, and packs them into one word.
-TERCEL_INLINE Floats to_word(Floats low, Floats high) {
-  return bits_as<Floats>((round_to_ints(low) & 0xFFFF) | round_to_ints(high) << 16);
-}
-
 inline void round_keys(Pitched<float> keys, int64_t count, int64_t depth, float* units) {
   for (int64_t key = 0; key < count; ++key) {
     float* row = keys.at(key);
@@ -72,7 +67,7 @@ inline void round_values(Pitched<float> values, int64_t count, int64_t width, in
       return key < count ? load(values.at(key, d)) * factor : Floats{};
     };
     for (int64_t key = 0; key < count; key += 2)
-      store(values.at(key / 2, d), to_word(scaled(key), scaled(key + 1)));
+      store(values.at(key / 2, d), to_int16_words(scaled(key), scaled(key + 1)));
   }
 }
 

@@ -71,7 +71,8 @@ class Prompt {
         query_marks_(optional_input(context, kAttentionQueryMarks)),
         key_marks_(optional_input(context, kAttentionKeyMarks)),
         leading_(attention_leading(output.shape(), query_marks_)),
-        matrices_(element_count(leading_)),
+        merged_(heads_to_merge()),
+        matrices_(element_count(leading_) / merged_),
         lanes_(machine().lanes) {
     const bool packs_queries = is_packed(context, kAttentionQueryMarks),
                packs_keys = is_packed(context, kAttentionKeyMarks);
@@ -86,7 +87,7 @@ class Prompt {
     may_pair_ =
         table.pair_keys && machine().has_spare_adders && sees_all() && !may_round_ &&
         (table.paired_vectors == kQueryVectors || std::min(query_.dim(-1), output.dim(-1)) >= kLargeHead);
-    most_blocks_ = blocks_for(packs_queries ? query_marks_->dim(1) : query_.dim(-2));
+    most_blocks_ = blocks_for(packs_queries ? query_marks_->dim(1) : merged_ * query_.dim(-2));
     // The next head must not push this one's copy out of the cache.
     fetches_ahead_ = most_keys_ * (query_.dim(-1) + output.dim(-1)) * 4 * 3 < machine().l2_bytes;
     // Packed keys are taken to be spread evenly over the batch.
@@ -102,12 +103,9 @@ class Prompt {
     const Batch batch = {{query_, query_marks_}, {sources_.key, key_marks_}};
     if (surveys_) survey_mask(batch);
     const int64_t threads = threads_for(machine().multiply_adds(multiply_adds_));
-    // With four or more heads for each thread, the imbalance costs less than a second parallel loop would.
-    if (matrices_ % threads == 0 || matrices_ >= 4 * threads) {
-      run_by_heads(batch, threads);
-    } else {
-      run_by_blocks(batch, threads);
-    }
+    // With four or more heads for each thread, the imbalance costs less than copying a head twice would.
+    const int64_t parts = matrices_ % threads == 0 || matrices_ >= 4 * threads ? 1 : most_blocks_;
+    parallel_work(matrices_ * parts, threads, [&](TaskQueue& queue) { work(batch, queue, parts); });
   }
 
  private:
@@ -115,9 +113,9 @@ class Prompt {
     AttentionRows queries, keys;
   };
 
-  /// One matrix of scores.
+  /// One matrix of scores. If several heads are merged, each query has a row for each of them in turn.
   struct Head {
-    int64_t matrix;
+    int64_t matrix, merged;
     AttentionRows::Entry queries, keys;
     KeyVisibility visible;
     int64_t blocks;
@@ -125,10 +123,12 @@ class Prompt {
     Pitched<const float> q, k, v;
     Pitched<float> y;
 
-    KeyRange seen_by(int64_t query) const { return keys.rows_of(visible.of(queries.token(query))); }
+    int64_t rows() const { return queries.count * merged; }
+    int64_t token(int64_t row) const { return queries.token(merged == 1 ? row : row / merged); }
+    KeyRange seen_by(int64_t row) const { return keys.rows_of(visible.of(token(row))); }
   };
 
-  /// Queries [first, first + windows.count) of a head.
+  /// Rows [first, first + windows.count) of a head.
   struct Block {
     int64_t first;
     BlockWindows windows;
@@ -146,7 +146,7 @@ class Prompt {
   bool has_window() const { return options_.left_window >= 0 || options_.right_window >= 0; }
 
   float* matrix_of(const Tensor& tensor, int64_t matrix) const {
-    return tensor.data<float>() + attention_matrix_offset(tensor, leading_, matrix);
+    return tensor.data<float>() + attention_matrix_offset(tensor, leading_, matrix * merged_);
   }
 
   template <class T = const float>
@@ -158,11 +158,12 @@ class Prompt {
     const int64_t entry = leading_.empty() ? 0 : matrix / (matrices_ / leading_[0]);
     const AttentionRows::Entry queries = batch.queries.of(entry), keys = batch.keys.of(entry);
     return {matrix,
+            merged_,
             queries,
             keys,
             options_.visibility(batch.queries.token_count(), batch.keys.token_count(), key_counts_,
                                 first_positions_, entry),
-            blocks_for(queries.count),
+            blocks_for(merged_ * queries.count),
             rows_of(query_, matrix, queries.first),
             rows_of(sources_.key, matrix, keys.first),
             rows_of(sources_.value, matrix, keys.first),
@@ -171,11 +172,10 @@ class Prompt {
 
   /// The blocks of a head differ by one vector at most.
   Block block_of(const Head& head, int64_t index) const {
-    const int64_t vectors = ceil_div(head.queries.count, lanes_);
+    const int64_t vectors = ceil_div(head.rows(), lanes_);
     Block block;
     block.first = vectors * index / head.blocks * lanes_;
-    block.windows.count =
-        std::min(vectors * (index + 1) / head.blocks * lanes_, head.queries.count) - block.first;
+    block.windows.count = std::min(vectors * (index + 1) / head.blocks * lanes_, head.rows()) - block.first;
     KeyRange seen;
     for (int64_t i = 0; i < block.windows.count; ++i) {
       if (i == 0 || has_window()) seen = head.seen_by(block.first + i);
@@ -191,15 +191,18 @@ class Prompt {
     if (!term.tensor || keys == 0) return {};
     const float* start = matrix_of(*term.tensor, head.matrix);
     const int64_t pitch = term.stride(-2), step = term.stride(-1);
-    const int64_t query = head.queries.token(block.first), key = head.keys.token(0);
-    if (step == 1 && head.keys.token(keys - 1) == key + keys - 1 &&
-        (pitch == 0 || head.queries.token(block.first + count - 1) == query + count - 1))
+    const int64_t query = head.token(block.first), key = head.keys.token(0);
+    const bool is_contiguous = step == 1 && head.keys.token(keys - 1) == key + keys - 1;
+    if (is_contiguous &&
+        (pitch == 0 || (merged_ == 1 && head.token(block.first + count - 1) == query + count - 1)))
       return {{start + query * pitch + key, pitch}, term.fill};
     const int64_t rows = pitch == 0 ? 1 : count;
     float* gathered = scratch.take<float>(rows * keys);
     for (int64_t i = 0; i < rows; ++i) {
-      const float* row = start + head.queries.token(block.first + i) * pitch;
-      for (int64_t k = 0; k < keys; ++k) gathered[i * keys + k] = row[head.keys.token(k) * step];
+      const float* row = start + head.token(block.first + i) * pitch;
+      if (is_contiguous) std::copy_n(row + key, keys, gathered + i * keys);
+      for (int64_t k = 0; k < keys && !is_contiguous; ++k)
+        gathered[i * keys + k] = row[head.keys.token(k) * step];
     }
     return {{gathered, pitch == 0 ? 0 : keys}, term.fill};
   }
@@ -214,7 +217,8 @@ class Prompt {
     Shape index(rank, 0);
     const Shape strides = dense_strides(leading_);
     do {
-      surveyed_.push_back(std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0}));
+      surveyed_.push_back(std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0}) /
+                          merged_);
     } while (next_index(index, shape));
     shape.push_back(mask_.stride(-2) == 0 && !has_window() ? 1 : most_blocks_);
     shape.push_back(2 * most_keys_);
@@ -265,11 +269,25 @@ class Prompt {
     return std::gcd(sharing(sources_.key), sharing(sources_.value));
   }
 
+  /// Heads that share their keys are merged, so that a few queries still fill the lanes. That affects
+  /// rounding, so it may depend only on the sizes of one batch entry.
+  int64_t heads_to_merge() const {
+    // Fewer blocks would leave a small CPU's cores idle.
+    constexpr int64_t kFewestBlocks = 4;
+    const auto varies = [](const Term& term) { return term.tensor && term.stride(-3) != 0; };
+    const int64_t group = heads_per_group();
+    if (group == 1 || query_.rank() < 3 || query_.dim(-3) != leading_.back() || query_marks_ ||
+        sources_.sinks || varies(bias_) || varies(mask_))
+      return 1;
+    const int64_t blocks = ceil_div(group * query_.dim(-2), kQueryVectors * machine().lanes);
+    return leading_.back() / group * blocks >= kFewestBlocks ? group : 1;
+  }
+
   /// Copies a head's keys and values. In place, their rows are often a page or more apart, and would keep
   /// evicting each other from the cache.
   void copy_head(const Head& head, HeadCopy& copy) const {
     if (head.blocks == 0) return;
-    const int64_t begin = head.seen_by(0).begin, end = head.seen_by(head.queries.count - 1).end;
+    const int64_t begin = head.seen_by(0).begin, end = head.seen_by(head.rows() - 1).end;
     const auto copy_rows = [&](Pitched<const float> from, int64_t length, float factor, Pitched<float> to) {
       return kernels<PromptKernels>().copy_rows(from_row(from, begin), end - begin, length, factor,
                                                 from_row(to, begin));
@@ -280,7 +298,7 @@ class Prompt {
 
     // Rounding to int16 and pairing need sums of squares that fit float32.
     const auto repays = [&](float peak) {
-      return head.queries.count >= kFewestQueries && peak > 1e-8F && peak < 1e15F;
+      return head.rows() >= kFewestQueries && peak > 1e-8F && peak < 1e15F;
     };
     copy.has_rounded_keys = may_round_ && repays(copy.key_peak);
     if (copy.has_rounded_keys) {
@@ -300,42 +318,27 @@ class Prompt {
       kernels<PromptKernels>().round_values(copy.values, end, output_.dim(-1), chunk_, copy.value_units);
   }
 
-  void run_by_heads(const Batch& batch, int64_t threads) const {
-    const int64_t group = heads_per_group();
-    parallel_work(matrices_, threads, [&](TaskQueue& queue) {
-      Scratch scratch;
-      HeadCopy copy = room_for_head(scratch);
-      Head next = {.matrix = -1};
-      int64_t copied = -1;
-      for (int64_t matrix = queue.next(); matrix >= 0; matrix = queue.next()) {
-        const Head head = next.matrix == matrix ? next : head_of(batch, matrix);
-        if (std::exchange(copied, matrix / group) != matrix / group) copy_head(head, copy);
-        const bool fetches = matrix + 1 < matrices_ && fetches_ahead_;
-        if (fetches) next = head_of(batch, matrix + 1);
-        for (int64_t block = 0; block < head.blocks; ++block)
-          attend(head, copy, block, fetches ? next : head);
-      }
-    });
-  }
-
-  /// Keys and values are copied once, for all the threads that share their blocks.
-  void run_by_blocks(const Batch& batch, int64_t threads) const {
+  /// A task is a whole head if it has one part, and otherwise one of its blocks.
+  void work(const Batch& batch, TaskQueue& queue, int64_t parts) const {
+    const int64_t group = heads_per_group() / merged_;
     Scratch scratch;
-    const int64_t group = heads_per_group();
-    auto* copies = scratch.take<HeadCopy>(matrices_ / group);
-    for (int64_t i = 0; i < matrices_ / group; ++i) copies[i] = room_for_head(scratch);
-    split_each(matrices_ / group, Machine::pass_over(most_keys_ * (query_.dim(-1) + output_.dim(-1))),
-               [&](int64_t i) { copy_head(head_of(batch, i * group), copies[i]); });
-    parallel_work(matrices_ * most_blocks_, threads, [&](TaskQueue& queue) {
-      for (int64_t task = queue.next(); task >= 0; task = queue.next()) {
-        const Head head = head_of(batch, task / most_blocks_);
-        // Causal blocks grow along a head, so they are taken from its two ends in turn.
-        const int64_t turn = task % most_blocks_;
-        if (turn < head.blocks)
-          attend(head, copies[head.matrix / group], turn % 2 == 0 ? head.blocks - 1 - turn / 2 : turn / 2,
-                 head);
-      }
-    });
+    HeadCopy copy = room_for_head(scratch);
+    Head next = {.matrix = -1};
+    int64_t copied = -1;
+    for (int64_t task = queue.next(); task >= 0; task = queue.next()) {
+      const int64_t matrix = task / parts;
+      const Head head = next.matrix == matrix ? next : head_of(batch, matrix);
+      if (std::exchange(copied, matrix / group) != matrix / group) copy_head(head, copy);
+      const bool fetches = parts == 1 && matrix + 1 < matrices_ && fetches_ahead_;
+      if (fetches) next = head_of(batch, matrix + 1);
+      // Causal blocks grow along a head, so they are taken from its two ends in turn.
+      for (int64_t turn = task % parts; turn < head.blocks; turn += parts)
+        attend(head, copy,
+               parts == 1      ? turn
+               : turn % 2 == 0 ? head.blocks - 1 - turn / 2
+                               : turn / 2,
+               fetches ? next : head);
+    }
   }
 
   /// Each block prefetches its share of the `next` head, unless that is the same head.
@@ -348,9 +351,22 @@ class Prompt {
     const Block block = block_of(head, index);
     const Tensor* sinks = sources_.sinks;
     Scratch scratch;
+    Pitched<const float> queries = from_row(head.q, block.first);
+    Pitched<float> output = from_row(head.y, block.first);
+    // The rows of merged heads are not evenly spaced, so they go through copies.
+    const auto row_in = [&](const Tensor& tensor, auto rows, int64_t i) {
+      return rows.at((block.first + i) / merged_) + (block.first + i) % merged_ * tensor.stride(-3);
+    };
+    if (merged_ > 1) {
+      float* gathered = scratch.take<float>(block.windows.count * depth);
+      for (int64_t i = 0; i < block.windows.count; ++i)
+        std::copy_n(row_in(query_, head.q, i), depth, gathered + i * depth);
+      queries = {gathered, depth};
+      output = {scratch.take<float>(block.windows.count * width), width};
+    }
     kernels<PromptKernels>().attend(
-        {.queries = from_row(head.q, block.first),
-         .output = from_row(head.y, block.first),
+        {.queries = queries,
+         .output = output,
          .windows = block.windows,
          .head = copy,
          .depth = depth,
@@ -369,6 +385,8 @@ class Prompt {
                       upcoming(next.v, next.keys.count, width),
                       upcoming({next.y.data, next.y.pitch}, next.queries.count, width)}},
         scratch.take<float>(kMostBlockQueries * (depth + 2 * width + chunk_ + 64)));
+    for (int64_t i = 0; i < block.windows.count && merged_ > 1; ++i)
+      std::copy_n(output.at(i), width, row_in(output_, head.y, i));
   }
 
   const AttentionOptions& options_;
@@ -378,7 +396,9 @@ class Prompt {
   Term bias_, mask_;
   const Tensor *key_counts_, *first_positions_, *query_marks_, *key_marks_;
   Shape leading_;
-  int64_t matrices_, lanes_, most_keys_, most_blocks_, chunk_;
+  /// How many heads are merged into each matrix of scores, and the number of those.
+  int64_t merged_, matrices_;
+  int64_t lanes_, most_keys_, most_blocks_, chunk_;
   double multiply_adds_;
   bool fetches_ahead_, may_round_, may_pair_;
   /// The surveys, [leading axes, blocks, KeySurvey], and the first matrix that uses each leading index.

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "providers/cpu/attention/head_copy.simd.h"
 #include "providers/cpu/simd/softmax.h"
 #include "providers/cpu/simd/transpose.h"
@@ -5,9 +7,7 @@
 namespace tercel::cpu {
 namespace {
 
-/// The rows of a tile of sums: keys in Q * K^T, and columns of V in the weighted sum.
-constexpr int kRows = kRegisters / 4;
-static_assert(kRows <= kMostTileKeys && kQueryVectors * kLanes <= kMostBlockQueries);
+static_assert(kQueryVectors * kLanes <= kMostBlockQueries);
 constexpr float kNan = __builtin_nanf("");
 /// exp(-104) underflows to zero in float32.
 constexpr float kUnderflow = 104;
@@ -100,6 +100,8 @@ class Attender {
   }
 
  private:
+  /// The rows of a tile of sums: keys in Q * K^T, and columns of V in the weighted sum.
+  static constexpr int kRows = min(kRegisters * 3 / 4 / kVectors, kMostTileKeys);
   static constexpr bool kInPairs = kPairs && kVectors == kPairedVectors;
   /// Sums are set aside after this many chunks, so that their error does not grow with the number of keys.
   static constexpr int64_t kMostChunks = 64;
@@ -141,13 +143,13 @@ class Attender {
 
   /// The micro-kernel. It calls `use` with the sums over i of scalars[r * row_step + i * step] *
   /// vectors[i][v]. With kRounded, each operand is a word of two int16.
-  template <bool kRounded, class Use>
+  template <bool kRounded, int kCount, class Use>
   TERCEL_INLINE static void multiply(const float* scalars, int64_t row_step, int64_t step, const Row* vectors,
                                      int64_t count, const Use& use) {
-    std::conditional_t<kRounded, Ints, Floats> sums[kRows][kVectors] = {};
+    std::conditional_t<kRounded, Ints, Floats> sums[kCount][kVectors] = {};
     const Row* const end = vectors + count;
     _Pragma("GCC unroll 1") do {
-      TERCEL_UNROLL for (int r = 0; r < kRows; ++r) {
+      TERCEL_UNROLL for (int r = 0; r < kCount; ++r) {
         const Ints scalar = splat(load<int32_t>(scalars + r * row_step));
         TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
           if constexpr (kRounded) {
@@ -226,7 +228,8 @@ class Attender {
       const auto scaled = [&](int64_t d) {
         return d < block_.depth ? queries_[d][v] * shrink * factor : Floats{};
       };
-      for (int64_t d = 0; d < block_.depth; d += 2) queries_[d / 2][v] = to_word(scaled(d), scaled(d + 1));
+      for (int64_t d = 0; d < block_.depth; d += 2)
+        queries_[d / 2][v] = to_int16_words(scaled(d), scaled(d + 1));
     }
   }
 
@@ -306,7 +309,7 @@ class Attender {
         };
         multiply_pairs<kKeys>(keys.at(first + key), keys.pitch, 1, queries, words, start, keep);
       } else {
-        multiply<kRounded>(keys.at(first + key), keys.pitch, 1, queries, words, keep);
+        multiply<kRounded, kKeys>(keys.at(first + key), keys.pitch, 1, queries, words, keep);
       }
     }
   }
@@ -397,7 +400,7 @@ class Attender {
       const Floats factor = 1 / unit[v];
       weights[count][v] = Floats{};
       for (int64_t k = 0; k < count; k += 2)
-        weights[k / 2][v] = to_word(weights[k][v] * factor, weights[k + 1][v] * factor);
+        weights[k / 2][v] = to_int16_words(weights[k][v] * factor, weights[k + 1][v] * factor);
     }
   }
 
@@ -458,13 +461,15 @@ class Attender {
           const auto start = [&](int r, int v) { return own[v] - *terms.at(v % kPairTerms, d + r); };
           multiply_pairs<kColumns>(values.at(0, d), 1, values.pitch, weights, count, start, add);
         } else {
-          multiply<kRounded>(values.at(0, d), 1, values.pitch, weights, count, add);
+          multiply<kRounded, kColumns>(values.at(0, d), 1, values.pitch, weights, count, add);
         }
       }
     };
-    // Paired tiles of five columns come in fours, so that tiles of four can take the rest.
-    if constexpr (kPaired && kPairedRows == 5) add_tiles.template operator()<5>(block_.width / 20 * 20);
-    add_tiles.template operator()<kPaired ? 4 : kRows>(block_.width);
+    // Tiles of five or six columns stop at a multiple of four, so that tiles of four can take the rest.
+    constexpr int kColumns = kPaired ? kPairedRows : kRows, kStretch = std::lcm(kColumns, 4);
+    if constexpr (kColumns % 4 != 0)
+      add_tiles.template operator()<kColumns>(block_.width / kStretch * kStretch);
+    add_tiles.template operator()<kColumns % 4 == 0 ? kColumns : 4>(block_.width);
   }
 
   void set_aside() {

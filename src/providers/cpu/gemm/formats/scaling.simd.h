@@ -42,12 +42,17 @@ TERCEL_INLINE Int16s to_int16(Floats a, Floats b) {
 #endif
 }
 
-/// Each lane of `even` and of `odd` in one word.
+/// Each lane of `even` and of `odd`, rounded to int16, in one word.
+TERCEL_INLINE Floats to_int16_words(Floats even, Floats odd) {
+  return bits_as<Floats>((round_to_ints(even) & 0xFFFF) | round_to_ints(odd) << 16);
+}
+
+/// The same in the 16-bit numbers of this CPU.
 TERCEL_INLINE Ints to_words(Floats even, Floats odd) {
 #ifdef __aarch64__
   return bits_as<Ints>(to_int16(vzip1q_f32(even, odd), vzip2q_f32(even, odd)));
 #else
-  return (round_to_ints(even) & 0xFFFF) | round_to_ints(odd) << 16;
+  return bits_as<Ints>(to_int16_words(even, odd));
 #endif
 }
 
