@@ -277,6 +277,27 @@ def test_tables_and_moves_are_exact(seed, tmp_path):
     net.compare([y], ["MaxPool", "Resize"], tmp_path)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_max_pool_of_bytes_as_they_are(seed):
+    net = Net(seed)
+    x = net("Transpose", net.feed(net.bytes((2, 9, 11, net.pick(16, 70)), net.dtype)), perm=[0, 3, 1, 2])
+    real = net("DequantizeLinear", net("MaxPool", x, kernel_shape=[3, 2], pads=[1, 1, 1, 0]), *net.coding())
+    model = make_model(net.nodes, net.feeds, [real], net.constants, opset=21)
+    assert_same(run(model, net.feeds), run(model, net.feeds, optimize=False), 0, 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_pairs_in_different_layouts(seed, tmp_path):
+    net = Net(seed)
+    shape, coding = [net.pick(2, 5, 70) for _ in range(3)], net.coding()
+    order = net.pick([1, 0], [0, 2, 1], [2, 0, 1], [2, 1, 0])
+    stored = [shape[order.index(axis) - len(order)] for axis in range(len(order))]
+    turned = net("Transpose", net.feed(net.bytes(stored, net.dtype)), perm=order)
+    pair = [net.real_input(shape), net("DequantizeLinear", turned, *coding)][:: net.pick(1, -1)]
+    y = net("QuantizeLinear", net(net.pick("Add", "Sub", "Mul"), *pair), *net.coding(0.1))
+    net.compare([y], ["int8"], tmp_path, steps=1)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_pairs_broadcast(seed, tmp_path):
     net = Net(seed)
