@@ -211,13 +211,20 @@ TERCEL_INLINE bool can_fuse(const EpilogueArgs& epilogue) {
 /// Prefetches a tile's output and epilogue operand, so that their cache misses overlap its multiplications.
 template <int kRows, int kVectors>
 TERCEL_INLINE void prefetch_operands(const EpilogueArgs& epilogue, int64_t row, int64_t column) {
-  Floats unused[kRows][kVectors];
-  over_rows(unused, epilogue.output, row, column, 0,
-            [](Floats&, const float* at, int64_t) { prefetch_to_write(at); });
+  // It takes the last vector of each 64 bytes. If the first lies in another line, the panel before has met
+  // that.
+  const auto over_lines = [&](auto rows, const auto& prefetch) TERCEL_INLINED {
+    auto* line = rows.at(row, column);
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r, line += rows.pitch) {
+      asm("" : "+r"(line));
+      TERCEL_UNROLL for (int v = (kVectors - 1) % (64 / kVectorBytes); v < kVectors; v += 64 / kVectorBytes)
+          prefetch(line + v * kLanes);
+    }
+  };
+  over_lines(epilogue.output, [](const float* at) { prefetch_to_write(at); });
   const Pitched<const float> operand = epilogue.before.data ? epilogue.before : epilogue.after;
   if (operand.data && operand.data != epilogue.output.data)
-    over_rows(unused, operand, row, column, 0,
-              [](Floats&, const float* at, int64_t) { __builtin_prefetch(at); });
+    over_lines(operand, [](const float* at) { __builtin_prefetch(at); });
 }
 
 [[maybe_unused]] constexpr auto kAddOperand = [](Floats& value, const float* at, int64_t count) {

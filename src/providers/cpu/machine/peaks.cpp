@@ -34,11 +34,14 @@ CpuPeaks measure_cpu_peaks() {
   const auto& loops = cpu::kernels<cpu::PeakKernels>();
   const Tensor memory = Tensor::zeros(DType::Float32, {kFloats});
   const int64_t share = kFloats / thread_count();
+  // This comes first. The workers have slept through the allocation, and may take a while to get their cores
+  // back.
+  const double bandwidth = best_rate([&](int64_t thread) {
+    return static_cast<double>(share * sizeof(float)) +
+           loops.sum_of(memory.data<float>() + thread * share, share);
+  });
   return {
-      best_rate([&](int64_t) { return loops.exercise_multipliers(kRounds); }), best_rate([&](int64_t thread) {
-        return static_cast<double>(share * sizeof(float)) +
-               loops.sum_of(memory.data<float>() + thread * share, share);
-      }),
+      best_rate([&](int64_t) { return loops.exercise_multipliers(kRounds); }), bandwidth,
       best_rate([&](int64_t) { return cpu::kernels<cpu::Int8Kernels>().exercise_multipliers(kRounds / 4); })};
 }
 
