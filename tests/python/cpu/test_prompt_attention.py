@@ -97,7 +97,7 @@ def test_heads_that_are_merged_into_one_matrix(seed):
     net = Net(seed, opset=24)
     rng = net.rng
     batch, groups, group = pick(rng, 1, 2), pick(rng, 1, 3, 4), pick(rng, 2, 3, 7, 50)
-    (queries, past), (depth, width) = sizes(rng, 2, 11, 70), sizes(rng, 2, 1, 70)
+    (queries, past), (depth, width) = sizes(rng, 2, 11, 60), sizes(rng, 2, 1, 70)
     q = floats(rng, batch, queries, groups * group, depth)
     q = pick(rng, net("Transpose", net.input(q), perm=[0, 2, 1, 3]), net.input(q.swapaxes(1, 2).copy()))
     k, v, old_k, old_v = (

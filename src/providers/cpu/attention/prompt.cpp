@@ -274,7 +274,11 @@ class Prompt {
   int64_t heads_to_merge() const {
     // Fewer blocks would leave a small CPU's cores idle.
     constexpr int64_t kFewestBlocks = 4;
-    const auto varies = [](const Term& term) { return term.tensor && term.stride(-3) != 0; };
+    // A term's rows would be copied and surveyed for each head, which only few queries repay.
+    const auto varies = [&](const Term& term) {
+      return term.tensor &&
+             (term.stride(-3) != 0 || (term.stride(-2) != 0 && query_.dim(-2) > kMostBlockQueries));
+    };
     const int64_t group = heads_per_group();
     if (group == 1 || query_.rank() < 3 || query_.dim(-3) != leading_.back() || query_marks_ ||
         sources_.sinks || varies(bias_) || varies(mask_))
@@ -331,13 +335,11 @@ class Prompt {
       if (std::exchange(copied, matrix / group) != matrix / group) copy_head(head, copy);
       const bool fetches = parts == 1 && matrix + 1 < matrices_ && fetches_ahead_;
       if (fetches) next = head_of(batch, matrix + 1);
-      // Causal blocks grow along a head, so they are taken from its two ends in turn.
-      for (int64_t turn = task % parts; turn < head.blocks; turn += parts)
-        attend(head, copy,
-               parts == 1      ? turn
-               : turn % 2 == 0 ? head.blocks - 1 - turn / 2
-                               : turn / 2,
-               fetches ? next : head);
+      for (int64_t turn = task % parts; turn < head.blocks; turn += parts) {
+        // Causal blocks grow along a head, so threads that share it take them from its two ends in turn.
+        const int64_t from_ends = turn % 2 == 0 ? head.blocks - 1 - turn / 2 : turn / 2;
+        attend(head, copy, parts == 1 ? turn : from_ends, fetches ? next : head);
+      }
     }
   }
 

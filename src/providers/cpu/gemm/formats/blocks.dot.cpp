@@ -238,7 +238,7 @@ struct IntegerTile {
 };
 
 template <int kBits, int kDigits, int kRows>
-TERCEL_INLINE void add_groups(const TileJob& job, const std::byte* const* pointers,
+TERCEL_INLINE void sum_groups(const TileJob& job, const std::byte* const* pointers,
                               Floats (&totals)[kRows][kBlockVectors]) {
   const auto& layout = *static_cast<const BlockLayout*>(job.parameters);
   const auto [first, pitch] = rows_of<kRows>(pointers);
@@ -250,7 +250,7 @@ TERCEL_INLINE void add_groups(const TileJob& job, const std::byte* const* pointe
 template <int kBits, int kDigits, int kRows>
 void multiply_integers(const TileJob& job, const std::byte* const* pointers, void* destination) {
   Floats totals[kRows][kBlockVectors] = {};
-  add_groups<kBits, kDigits>(job, pointers, totals);
+  sum_groups<kBits, kDigits>(job, pointers, totals);
   store_totals(job, totals, static_cast<Floats*>(destination));
 }
 
@@ -286,7 +286,7 @@ TERCEL_INLINE void finish_tile(Tile<FloatMath, kBlockVectors, kRows>& tile, cons
   }
 }
 
-/// The FusedKernel where bytes have a dot product.
+/// The FusedKernel for VNNI.
 template <int kBits, int kRows>
 bool multiply_packed(const TileJob& job, const std::byte* const* pointers, const TileSums& block,
                      const EpilogueArgs& epilogue, int64_t row, int64_t column) {
@@ -295,7 +295,7 @@ bool multiply_packed(const TileJob& job, const std::byte* const* pointers, const
   for (int64_t done = 0; done < block.rows; done += kRows) {
     prefetch_operands<kRows, kBlockVectors>(epilogue, row + done, is_gated ? column / 2 : column);
     Tile<FloatMath, kBlockVectors, kRows> tile = {};
-    add_groups<kBits, 1>(job, pointers + done, tile.sums);
+    sum_groups<kBits, 1>(job, pointers + done, tile.sums);
     tile.each([&](Floats& sum, int, int v) { sum += static_cast<const Floats*>(job.initial)[v]; });
     finish_tile(tile, block, epilogue, is_gated, row + done, column);
   }

@@ -80,6 +80,7 @@ TERCEL_INLINE void multiply_parts(const TileJob& job, const std::byte* const* ro
     panel += kGroupWords * kVectors;
     offset += kGroupBytes;
   }
+  // Beside the sums and the weights, a row's word, a product and the constants need registers.
   constexpr bool kKeepsSums = (kLines + kRows) * kVectors + kVectors + 3 + kParts <= kRegisters;
   Ints kept[kRows * kVectors];
   if (kKeepsSums) std::memcpy(kept, sums, sizeof kept);
