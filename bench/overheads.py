@@ -18,7 +18,7 @@ import onnx
 from bench import catalog, engines, export, measure, options, report, store, timing
 from bench.store import Feed
 
-COLD_STARTS = 3
+COLD_STARTS = 11
 SHRINK = 64  # Binding costs the same at any size, so it shows more on smaller inputs.
 CALLS_PER_SAMPLE = 100  # One call of a tiny model is too short for the clock.
 
