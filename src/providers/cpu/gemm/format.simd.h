@@ -230,8 +230,8 @@ struct WeightFormat {
   /// True if a prepared row depends on its neighbours, so that a block of them must be prepared in one call.
   bool prepares_blocks = false;
   /// Writes row i to `prepared + i * pitch`, which may be where it already is. Each row's scale or sum goes
-  /// to one word of `terms`, and `rows` is pointed at those. `spare` is working memory,
-  /// for 2 * kMostRowsAtOnce rows of floats with four extra vectors each. It may be null.
+  /// to one word of `terms`, and `rows` is pointed at those. `spare` is working memory, for 2 *
+  /// kMostRowsAtOnce rows of floats with four extra vectors each. A format that needs none of this has null.
   void (*prepare_rows)(const PackedView& matrix, Rows& rows, std::byte* prepared, int64_t pitch, void* terms,
                        float* spare) = nullptr;
 

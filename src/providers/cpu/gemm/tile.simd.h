@@ -16,7 +16,6 @@
 
 #include "providers/cpu/gemm/format.simd.h"
 #include "providers/cpu/simd/activation.h"
-#include "providers/cpu/simd/slide.h"
 
 namespace tercel::cpu {
 namespace {

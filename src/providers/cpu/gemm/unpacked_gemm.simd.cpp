@@ -1,5 +1,6 @@
 #include "providers/cpu/gemm/unpacked_gemm.simd.h"
 
+#include "providers/cpu/gemm/format.simd.h"
 #include "providers/cpu/simd/transpose.h"
 
 namespace tercel::cpu {
@@ -83,10 +84,9 @@ struct Products {
           block.right = static_cast<const T*>(all.right) + k * all.depth_stride + column * all.column_stride;
           block.output = static_cast<T*>(all.output) + row * all.output_pitch + column;
           const int64_t left = all.columns - column;
-          // A single row needs eight sums to keep the multipliers busy.
-          if (block.rows == 1 && all.column_stride == 1 && left >= 8 * kWidth) {
-            multiply_tile<1, 8>(block, 0, kWidth, k > 0);
-            column += 8 * kWidth;
+          if (block.rows == 1 && all.column_stride == 1 && left >= kWideSums * kWidth) {
+            multiply_tile<1, kWideSums>(block, 0, kWidth, k > 0);
+            column += kWideSums * kWidth;
             continue;
           }
           const bool is_wide = left >= kWide * kWidth;

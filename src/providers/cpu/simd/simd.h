@@ -74,6 +74,15 @@ TERCEL_INLINE T max(T a, T b) {
   return a > b ? a : b;
 }
 
+/// Has the value computed here, in order with other such values. On x86, what the compiler would move or
+/// regroup spills a kernel's sums.
+template <class Vector>
+TERCEL_INLINE void settle([[maybe_unused]] Vector& value) {
+#ifdef __x86_64__
+  asm volatile("" : "+v"(value));
+#endif
+}
+
 TERCEL_INLINE Floats abs(Floats x) { return bits_as<Floats>(bits_as<Ints>(x) & INT32_MAX); }
 TERCEL_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 

@@ -19,15 +19,6 @@ TERCEL_INLINE void advance(T*& pointer, int64_t bytes) {
   asm volatile("" : "+r"(pointer));
 }
 
-/// Forces the value to be computed before the next advance(). With 16 registers, loads that the compiler
-/// moves up would spill the sums.
-template <class Vector>
-TERCEL_INLINE void settle([[maybe_unused]] Vector& value) {
-#ifdef __x86_64__
-  asm volatile("" : "+v"(value));
-#endif
-}
-
 /// Converts floats to bytes. The empty asm makes the compiler add the result as it is, which takes half as
 /// long as a scaled addition.
 TERCEL_INLINE int64_t bytes_of(int64_t floats) {

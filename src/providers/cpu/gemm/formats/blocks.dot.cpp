@@ -130,15 +130,14 @@ struct IntegerTile {
           TERCEL_UNROLL for (int i = 0; i < kRun; ++i) a[i] =
               splat(load<int32_t>(line(top + i, first) + 4 * half));
           Int16s products[kRun][kBlockVectors];
-          // The asm keeps the compiler from regrouping these, and running out of registers.
           each_vector<kRun, kBlockVectors>([&](int i, int v) TERCEL_INLINED {
             Int16s product = pair_products(w[v], a[i]);
-            asm volatile("" : "+v"(product));
+            settle(product);
             products[i][v] = product;
           });
           each_vector<kRun, kBlockVectors>([&](int i, int v) TERCEL_INLINED {
             Ints sum = bits_as<Ints>(bits_as<Int16s>(sums[top + i][v]) + products[i][v]);
-            asm volatile("" : "+v"(sum));
+            settle(sum);
             sums[top + i][v] = sum;
           });
         }

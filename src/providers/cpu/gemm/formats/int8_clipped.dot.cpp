@@ -96,8 +96,7 @@ TERCEL_INLINE void multiply_parts(const TileJob& job, const std::byte* const* ro
         const Ints a = splat(load<int32_t>(lines[i] + offset + 4 * word));
         TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
           parts[i][v] = word == 0 ? pair_products(a, b[v]) : parts[i][v] + pair_products(a, b[v]);
-          // Otherwise the compiler regroups the additions, and runs out of registers.
-          asm volatile("" : "+v"(parts[i][v]));
+          settle(parts[i][v]);
           if (word + 1 < kGroupWords || (i + 1) % kParts != 0) continue;
           const Ints high = kParts == 2 ? dot_int16(Ints{}, parts[i][v], 16 + Int16s{}) : Ints{};
           (kKeepsSums ? kept : sums)[i / kParts * kVectors + v] +=
