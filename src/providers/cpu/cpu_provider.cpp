@@ -70,9 +70,20 @@ bool is_quantized(const Node& node) {
          node.op_type.starts_with("QLinear");
 }
 
+/// The size of the constants that are likely to be packed. An embedding table is not.
+size_t weight_bytes(const Graph& graph) {
+  const auto looks_up = [](const Node* user) { return user->op_type.starts_with("Gather"); };
+  size_t bytes = 0;
+  for (const Edge& edge : graph.edges()) {
+    if (edge.constant && !std::ranges::all_of(edge.users, looks_up)) bytes += edge.constant->bytes();
+  }
+  return bytes;
+}
+
 class Lowerer {
  public:
-  Lowerer(Graph& graph, const CpuOptions& options) : lowering_{graph, options, memory_} {}
+  Lowerer(Graph& graph, const CpuOptions& options)
+      : memory_(weight_bytes(graph)), lowering_{graph, options, memory_} {}
 
   void run() {
     Graph& graph = lowering_.graph;

@@ -8,12 +8,16 @@ namespace tercel::cpu {
 /// faster.
 class WeightMemory {
  public:
+  /// `expected` is about how many bytes will be asked for.
+  explicit WeightMemory(size_t expected = 0) : expected_(expected) {}
+
   /// Aligned, uninitialized, and kept alive by the tensor.
   Tensor allocate(DType dtype, Shape shape);
   /// Memory to work in while packing, valid until the next call.
   void* spare(size_t bytes);
 
  private:
+  size_t expected_;
   std::unique_ptr<Block> spare_;
   std::shared_ptr<Block> block_;
   size_t used_ = 0;
