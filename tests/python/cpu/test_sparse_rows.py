@@ -1,9 +1,11 @@
 """Products and convolutions that skip the zeros that a Relu leaves."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from harness import THREADS, Net, floats, pick, sizes
-from support import assert_same, run
+from support import assert_same, load, run
 
 PRECISIONS = {"default": 2e-6, "fast": 3e-4}
 """The bounds of an element's error, as shares of the product of its row's and its column's norms."""
@@ -66,6 +68,19 @@ def test_an_image_does_not_depend_on_its_batch(kernel, precision):
     (together,) = run(model, net.feeds, precision=precision, intra_op_num_threads=THREADS)
     for images in ([0], [4], [6], [9], [8, 9, 10], [9, 1]):
         assert_same(run(model, {"x0": x[images]}, precision=precision), [together[images]], 0, 0)
+
+
+def test_the_first_dense_images_may_come_late_and_at_once():
+    """A layer that skips zeros transforms its Winograd filters only when an image needs them."""
+    net = Net(0)
+    sparse, dense = (with_zeros(net.rng, (1, 256, 16, 16), share) for share in (0.97, 0))
+    y = net("Conv", net("Relu", net.input(dense)), floats(net.rng, 256, 256, 3, 3) / 16, pads=[1] * 4)
+    expected = net.check(y, kernel="winograd", atol=3e-4)
+    session = load(net.model(y), intra_op_num_threads=THREADS)
+    session.run(None, {"x0": sparse})
+    with ThreadPoolExecutor(4) as callers:
+        for outputs in callers.map(session.run, [None] * 4, [net.feeds] * 4):
+            assert_same(outputs, expected, 0, 0)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

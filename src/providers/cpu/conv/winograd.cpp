@@ -1,4 +1,5 @@
 // Winograd convolution along one or two axes. This file runs a WinogradScheme on a layer's input.
+#include <mutex>
 #include <numeric>
 
 #include "providers/cpu/conv/conv_rows.h"
@@ -355,15 +356,13 @@ class Job {
 
 class WinogradConv final : public ConvKernel {
  public:
-  WinogradConv(const Layer& layer, const WinogradScheme& scheme, std::vector<WinogradFilters> groups,
-               int64_t sparse_limit)
+  WinogradConv(const Layer& layer, const WinogradScheme& scheme, std::vector<WinogradFilters> groups)
       : ConvKernel(layer,
                    format("winograd {}x{}{}", scheme.form->down.outputs, scheme.form->along.outputs,
                           groups[0].points[0].format->suffix),
                    Epilogues::InPlace),
         scheme_(scheme),
-        groups_(std::move(groups)),
-        sparse_limit_(sparse_limit) {}
+        groups_(std::move(groups)) {}
 
  private:
   FusedWork plan(BindContext& context, const Tensor& input, const Window& window) const override {
@@ -371,10 +370,14 @@ class WinogradConv final : public ConvKernel {
       if (const auto& direct = groups_[0].direct; direct && groups_.size() == 1 && is_too_small(window))
         return
             [work = plan_gemm(images, window, {&*direct, 1})](const EpilogueArgs& args) { work(args, {}); };
-      return Job(context, scheme_, groups_, images, window);
+      return [this, job = Job(context, scheme_, groups_, images, window)](const EpilogueArgs& args) mutable {
+        if (groups_[0].fill_points) std::call_once(filled_, groups_[0].fill_points);
+        job(args);
+      };
     };
-    return sparse_limit_ < 0 ? plan_tiles(input)
-                             : plan_by_zeros(input, window, *groups_[0].direct, sparse_limit_, plan_tiles);
+    const int64_t limit = groups_[0].sparse_limit;
+    return limit < 0 ? plan_tiles(input)
+                     : plan_by_zeros(input, window, *groups_[0].direct, limit, plan_tiles);
   }
 
   /// An image whose size the model leaves open may fill so little of a tile that no product is saved.
@@ -388,19 +391,14 @@ class WinogradConv final : public ConvKernel {
 
   WinogradScheme scheme_;
   std::vector<WinogradFilters> groups_;
-  int64_t sparse_limit_;
+  mutable std::once_flag filled_;
 };
 
 std::shared_ptr<const Kernel> make(const Lowering& lowering, const Layer& layer, const ConvSizes& sizes) {
   const auto [cycles, scheme] = best_winograd_scheme(layer, sizes);
-  std::vector<WinogradFilters> groups = transform_filters(layer, scheme, lowering.memory);
-  if (groups.empty()) return nullptr;
-  // The input transform destroys zeros, so an image that has many is faster as a sparse GEMM.
-  const std::optional<PackedMatrix>& direct = groups[0].direct;
-  const int64_t limit = direct && layer.groups == 1 && follows_relu(layer.node)
-                            ? sparse_limit(*direct, cycles / sizes.pixels())
-                            : -1;
-  return std::make_shared<WinogradConv>(layer, scheme, std::move(groups), limit);
+  std::vector<WinogradFilters> groups =
+      transform_filters(layer, scheme, cycles / sizes.pixels(), lowering.memory);
+  return groups.empty() ? nullptr : std::make_shared<WinogradConv>(layer, scheme, std::move(groups));
 }
 
 bool supports(const Layer& layer) {

@@ -1,5 +1,8 @@
 #include "providers/cpu/conv/winograd_scheme.h"
 
+#include "providers/cpu/gemm/matmul.h"
+#include "providers/cpu/gemm/sparse_rows.h"
+
 namespace tercel::cpu {
 namespace {
 
@@ -38,9 +41,16 @@ std::vector<WinogradScheme> schemes_for(const Layer& layer) {
   return schemes;
 }
 
-/// Transforms the filters into [point][depth][column], with the columns padded to whole vectors. Points that
-/// share weights appear once.
-Tensor weights_at_points(const PackedMatrix& direct, const Shape& kernel, const WinogradScheme& scheme) {
+/// The depth of the transformed filters, in words.
+int64_t depth_of(const Layer& layer, const WinogradScheme& scheme) {
+  return scheme.segments * scheme.others * words_of(layer);
+}
+
+/// Transforms the filters into a row of `points` for each point. Points that share weights appear once. A row
+/// holds panels as wide as those of `direct`, or else [depth][column] with the columns padded to whole
+/// vectors.
+void transform_weights(const PackedMatrix& direct, const Shape& kernel, const WinogradScheme& scheme,
+                       const Tensor& points, bool in_panels) {
   const WinogradForm& form = *scheme.form;
   const Shape tap_strides = dense_strides(kernel);
   Shape first_taps = {0};
@@ -50,8 +60,6 @@ Tensor weights_at_points(const PackedMatrix& direct, const Shape& kernel, const 
   }
   const int64_t channels = direct.depth / element_count(kernel), depth = std::ssize(first_taps) * channels;
   const int64_t lanes = machine().lanes, width = direct.vectors * lanes;
-  const Tensor points = Tensor::empty(DType::Float32, {scheme.matrices(), odd_lines(depth * width)})
-                            .view({scheme.matrices(), depth, width}, {odd_lines(depth * width), width, 1});
   split(depth, Machine::pass_over(scheme.matrices() * width), [&](int64_t begin, int64_t end) {
     for (int64_t index = 0; index < direct.panel_count; ++index) {
       const Panel panel = direct.panel(index);
@@ -63,15 +71,15 @@ Tensor weights_at_points(const PackedMatrix& direct, const Shape& kernel, const 
                                  : kernel[scheme.along] - segment * form.along.outputs;
         const float* from = reinterpret_cast<const float*>(panel.data) +
                             first_taps[k / channels] * tap_floats + k % channels * pitch;
+        float* to =
+            points.data<float>() + (in_panels ? panel.column * depth + k * pitch : k * width + panel.column);
         for (int64_t n = 0; n < pitch; n += lanes) {
           form.weights(from + n, tap_strides[std::max(scheme.down, 0)] * tap_floats,
-                       tap_strides[scheme.along] * tap_floats, taps,
-                       points.data<float>() + k * width + panel.column + n, points.stride(0));
+                       tap_strides[scheme.along] * tap_floats, taps, to + n, points.stride(0));
         }
       }
     }
   });
-  return points;
 }
 
 /// Packs an 8-bit layer's weights, minus their zero points, as int16 with two channels to a word. Returns
@@ -120,7 +128,7 @@ std::pair<Cycles, WinogradScheme> best_winograd_scheme(const Layer& layer, const
         scheme.form->along.outputs == 2 && (sizes.fast_precision || 2 * tiles > kFewestRowsPerThread);
     scheme.format = layer.int8
                         ? &kernels<Int8Kernels>().pair_format
-                        : best_format(scheme.segments * width, filters_of(layer),
+                        : best_format(depth_of(layer, scheme), filters_of(layer),
                                       may_scale ? rounding_for(sizes.fast_precision) : Rounding::Plain);
     if (layer.int8 && tiles < kFewestInt8Tiles) continue;
     const auto matrices = static_cast<double>(scheme.matrices());
@@ -129,7 +137,7 @@ std::pair<Cycles, WinogradScheme> best_winograd_scheme(const Layer& layer, const
     const Cycles group =
         tiles * (scheme.transform_cycles(width + filters_of(layer)) + scattering) +
         matrices * sizes.gemm_cycles(tiles * static_cast<double>(scheme.points()) / matrices,
-                                     scheme.segments * width, filters_of(layer), scheme.format);
+                                     depth_of(layer, scheme), filters_of(layer), scheme.format);
     // Transformed weights also cost memory and load time, so a slight win is not taken.
     const Cycles cycles = static_cast<double>(layer.groups) * group / 0.9;
     if (cycles < best.first) best = {cycles, scheme};
@@ -137,27 +145,42 @@ std::pair<Cycles, WinogradScheme> best_winograd_scheme(const Layer& layer, const
   return best;
 }
 
-std::vector<WinogradFilters> transform_filters(const Layer& layer, WinogradScheme scheme,
+std::vector<WinogradFilters> transform_filters(const Layer& layer, WinogradScheme scheme, Cycles pixel_cycles,
                                                WeightMemory& memory) {
   const WinogradForm& form = *scheme.form;
   const Shape kernel(layer.weights.shape().begin() + 2, layer.weights.shape().end());
   const int64_t columns = filters_of(layer);
   std::vector<WinogradFilters> groups(layer.groups);
   for (int64_t group = 0; group < layer.groups; ++group) {
-    auto& [points, direct, bias] = groups[group];
+    auto& [points, direct, bias, limit, fill_points] = groups[group];
     direct = layer.int8 ? pack_pairs(layer, scheme.format, 31 - form.down.lost_bits - form.along.lost_bits)
                         : layer.pack(group, plain_format(), memory);
     if (!direct || !(layer.int8 || is_dense(*direct))) return {};
+    // The input transform destroys zeros, so an image that has many is faster as a sparse GEMM.
+    if (!layer.int8 && layer.groups == 1 && follows_relu(layer.node))
+      limit = sparse_limit(*direct, pixel_cycles);
 
-    const Tensor weights = weights_at_points(*direct, kernel, scheme);
-    std::vector<PackedMatrix> matrices;
+    std::vector<PackedMatrix> matrices(scheme.matrices(), {depth_of(layer, scheme), columns, scheme.format});
+    const int64_t depth = matrices[0].depth, width = direct->vectors * direct->lanes;
+    // Other formats are packed from the transformed floats. Memory outside `memory` costs nothing until
+    // written.
+    const bool is_final = scheme.format == direct->format;
+    const Shape shape = {scheme.matrices(), odd_lines(depth * width)};
+    const Tensor transformed =
+        is_final && limit < 0 ? memory.allocate(DType::Float32, shape) : Tensor::empty(DType::Float32, shape);
+    fill_points = [=, direct = *direct] { transform_weights(direct, kernel, scheme, transformed, is_final); };
+    if (!is_final || limit < 0) std::exchange(fill_points, nullptr)();
     for (int64_t i = 0; i < scheme.matrices(); ++i) {
-      matrices.push_back(pack_weights(
-          {weights.data<float>() + i * weights.stride(0), weights.dim(1), columns, weights.stride(1), 1},
-          scheme.format, memory));
+      float* own = transformed.data<float>() + i * transformed.stride(0);
+      if (is_final) {
+        matrices[i].data = reinterpret_cast<std::byte*>(own);
+        matrices[i].owner = transformed.owner();
+        continue;
+      }
+      matrices[i] = pack_weights({own, depth, columns, width, 1}, scheme.format, memory);
       // A scaled format may reject a matrix. All points need the same panels, so start again in the fallback.
       if (std::exchange(scheme.format, matrices[i].format) != matrices[i].format)
-        return transform_filters(layer, scheme, memory);
+        return transform_filters(layer, scheme, pixel_cycles, memory);
     }
     for (int j = 0; j < form.along.points; ++j) {
       for (int i = 0; i < form.down.points; ++i) {
@@ -165,7 +188,7 @@ std::vector<WinogradFilters> transform_filters(const Layer& layer, WinogradSchem
                                   std::min(i, form.down.weight_points - 1)]);
       }
     }
-    bias.resize(direct->vectors * direct->lanes);
+    bias.resize(width);
     if (const float* all = layer.affine.bias_or_null())
       std::copy_n(all + group * columns, columns, bias.begin());
     if (layer.int8) direct.reset();

@@ -86,10 +86,16 @@ struct WinogradFilters {
   // rejects.
   std::optional<PackedMatrix> direct;
   std::vector<float> bias;
+  /// The sparse_limit() of `direct`, or -1 if every image takes the transforms.
+  int64_t sparse_limit = -1;
+  /// If set, it must be called once before `points` are read. They take several times the memory of `direct`,
+  /// and in many trained layers no image is dense enough to need them.
+  std::function<void()> fill_points;
 };
 
 /// Returns the filters of each group, or nothing if the values of the weights do not suit the scheme.
-std::vector<WinogradFilters> transform_filters(const Layer& layer, WinogradScheme scheme,
+/// `pixel_cycles` is the scheme's cost for one output pixel.
+std::vector<WinogradFilters> transform_filters(const Layer& layer, WinogradScheme scheme, Cycles pixel_cycles,
                                                WeightMemory& memory);
 
 }  // namespace tercel::cpu
