@@ -41,23 +41,30 @@ def comparison(title: str, figures: Figures, scale: float, mean: bool = True) ->
     return f"### {title}\n\n{report.table(header, lines)}"
 
 
-def cold_start(engine: str, name: str, threads: int) -> dict[str, float]:
-    command = [sys.executable, "-m", "bench.probe", engine, name, str(threads)]
+def cold_starts(engine_names: Sequence[str], name: str, threads: int) -> dict[str, list[dict[str, float]]]:
     # NumPy's own threads spin for a while after it is imported, which would count against the engine.
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-    outputs = [subprocess.check_output(command, cwd=store.ROOT, env=environment) for _ in range(COLD_STARTS)]
-    runs = [json.loads(output) for output in outputs]
-    return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+
+    def probe(engine: str) -> Any:
+        command = [sys.executable, "-m", "bench.probe", engine, name, str(threads)]
+        return json.loads(subprocess.check_output(command, cwd=store.ROOT, env=environment))
+
+    return {engine: [probe(engine) for _ in range(COLD_STARTS)] for engine in engine_names}
 
 
 def start(names: Sequence[str], engine_names: Sequence[str], threads: int) -> Iterator[str]:
-    probes = {name: {e: cold_start(e, name, threads) for e in engine_names} for name in names}
-    for key, title, scale in (
-        ("first_answer", "Import, load and first answer in a new process, ms", 1e3),
-        ("peak", "Peak memory of that process, MB", 1e-6),
-        ("burnt", "CPU burnt after the last run, ms", 1e3),
-    ):
-        figures = {name: {e: probe[key] for e, probe in row.items()} for name, row in probes.items()}
+    probes = {name: cold_starts(engine_names, name, threads) for name in names}
+    tables: list[tuple[str, Callable[[list[float]], float], str, float]] = [
+        ("first_answer", statistics.median, "Import, load and first answer in a new process, ms", 1e3),
+        ("first_answer", min, "The same at each engine's best, ms", 1e3),
+        ("peak", statistics.median, "Peak memory of that process, MB", 1e-6),
+        ("burnt", statistics.median, "CPU burnt after the last run, ms", 1e3),
+    ]
+    for key, choose, title, scale in tables:
+        figures = {
+            name: {e: choose([run[key] for run in runs]) for e, runs in row.items()}
+            for name, row in probes.items()
+        }
         yield comparison(title, figures, scale)
 
 

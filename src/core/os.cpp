@@ -16,6 +16,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
+#include <utility>
 
 #include "core/memory.h"
 #include "core/os_files.h"
@@ -25,7 +27,7 @@
 namespace tercel::os {
 namespace {
 
-uintptr_t page_size() { return static_cast<uintptr_t>(sysconf(_SC_PAGESIZE)); }
+size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
 class Mapping final : public Buffer {
  public:
@@ -36,14 +38,30 @@ class Mapping final : public Buffer {
 
   bool is_mapped() const override { return true; }
 
+  /// Each release interrupts the other cores, so small ones are collected. Pages between them go too, and are
+  /// mapped again if they are read.
   void release_pages(const void* start, size_t bytes) const override {
-    const uintptr_t lead = reinterpret_cast<uintptr_t>(start) % page_size();
-    madvise(static_cast<char*>(const_cast<void*>(start)) - lead, bytes + lead, MADV_DONTNEED);
+    constexpr size_t kLeastBytes = size_t{2} << 20;
+    const size_t offset = static_cast<const char*>(start) - static_cast<char*>(start_);
+    std::unique_lock lock(mutex_);
+    unneeded_ = {std::min(unneeded_.begin, offset / page_size() * page_size()),
+                 std::max(unneeded_.end, offset + bytes), unneeded_.bytes + bytes};
+    if (unneeded_.bytes < kLeastBytes) return;
+    const Span span = std::exchange(unneeded_, {});
+    lock.unlock();
+    madvise(static_cast<char*>(start_) + span.begin, span.end - span.begin, MADV_DONTNEED);
   }
 
  private:
+  /// Covers some ranges, which have `bytes` in all.
+  struct Span {
+    size_t begin = SIZE_MAX, end = 0, bytes = 0;
+  };
+
   void* start_;
   size_t bytes_;
+  mutable std::mutex mutex_;
+  mutable Span unneeded_;
 };
 
 }  // namespace

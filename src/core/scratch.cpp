@@ -33,11 +33,14 @@ Scratch::~Scratch() {
 void* Scratch::take_bytes(int64_t bytes) {
   TERCEL_CHECK(bytes >= 0 && bytes < PTRDIFF_MAX / 2, ErrorCode::OutOfMemory,
                "out of memory: could not allocate {} bytes", bytes);
+  // Pages cost nothing until they are touched, whereas a block that grows must fault all of its pages in
+  // again.
+  constexpr int64_t kLeastBytes = 2 << 20;
   const int64_t start = stack_.used, end = start + round_up(bytes, kAlignment) + int64_t{kAlignment};
   if (const int64_t wanted = std::max(end, stack_.most_used); start == 0 && wanted > stack_.capacity()) {
     stack_.block.reset();
     stack_.most_used = 0;  // Forget the size first, in case the allocation fails.
-    stack_.block = std::make_unique<Block>(wanted + wanted / 4);
+    stack_.block = std::make_unique<Block>(std::max(wanted + wanted / 4, kLeastBytes));
     forbid_access(stack_.block->data(), stack_.block->size());
   }
   std::byte* memory = end <= stack_.capacity()

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "core/wide_loops.h"
 #include "providers/cpu/gemm/survey.simd.h"
 #include "providers/cpu/machine/split.h"
 
@@ -228,12 +229,21 @@ const PackedMatrix* with_scaled_depths(const PackedMatrix& matrix, const float* 
 }
 
 bool is_dense(const PackedMatrix& weights) {
-  int64_t zeros = 0;
-  bool finite = true;
-  for (const float value : std::span(reinterpret_cast<const float*>(weights.data), weights.bytes() / 4)) {
-    zeros += value == 0;
-    finite &= std::abs(value) < 1e30F;
-  }
+  std::atomic<int64_t> zeros = 0;
+  std::atomic<bool> finite = true;
+  for_panels(weights, 1, [&](int64_t, int64_t index) {
+    const Panel panel = weights.panel(index);
+    const int64_t count = weights.depth * panel.vectors * weights.lanes;
+    run_widely(count, [&] {
+      uint32_t own_zeros = 0, huge = 0;
+      for (const float value : std::span(reinterpret_cast<const float*>(panel.data), count)) {
+        own_zeros += value == 0;
+        huge |= !(std::abs(value) < 1e30F);
+      }
+      zeros += own_zeros;
+      if (huge) finite = false;
+    });
+  });
   const int64_t padding = weights.depth * (weights.vectors * weights.lanes - weights.columns);
   return finite && 4 * (zeros - padding) < weights.depth * weights.columns;
 }

@@ -53,9 +53,14 @@ void gather(const PackedView& matrix, const Panel& panel, const MatrixView& give
   const int64_t columns = panel.columns;
   if (source.column_stride == 1 && source.taps == 1) {
     // Row by row, so that each line of the source is read once.
-    for (int64_t k = 0; k < source.depth; ++k, first += source.depth_stride)
+    for (int64_t k = 0; k < source.depth; ++k, first += source.depth_stride) {
+      // The rows take turns at prefetching for the next four panels, since memory is faster in longer runs.
+      if ((k + panel.column / (panel.vectors * kLanes)) % 4 == 0) {
+        for (int64_t n = 2 * columns; n < 6 * columns; n += 64 / 4) __builtin_prefetch(first + n, 0, 2);
+      }
       for_vectors(columns,
                   [&](int64_t n, auto some) { *to++ = load_some(first + n, some) * factors[n / kLanes]; });
+    }
     return;
   }
   for (int v = 0; v < panel.vectors; ++v) {

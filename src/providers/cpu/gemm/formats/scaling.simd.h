@@ -88,6 +88,11 @@ template <bool kInt16, bool kPairs>
 void scale_panel(const PackedView& given, const Panel& panel, void* plain) {
   const PackedView matrix = given;
   const int vectors = panel.vectors;
+  // The bits of a power of two and of its inverse add up to those of 1 twice over, whatever its sign.
+  const auto unbalance = [&](int64_t k) {
+    const auto power = load<uint32_t>(balance_of(matrix) + k);
+    return bits_as<float>(power << 1 == 0 ? 0 : 2 * bits_as<uint32_t>(1.0F) - power);
+  };
   for (int v = 0; v < vectors; ++v) {
     Floats* column = static_cast<Floats*>(plain) + v;
     const Floats rough =
@@ -96,9 +101,8 @@ void scale_panel(const PackedView& given, const Panel& panel, void* plain) {
     Floats largest = {};
     for (int64_t k = 0; k < matrix.depth; ++k) {
       // One factor at a time: for a dead column at a dead depth, their product overflows.
-      const Floats value = column[k * vectors] =
-          column[k * vectors] * rough * (balance_of(matrix)[k] == 0 ? 0 : 1 / balance_of(matrix)[k]);
-      squares = fma(value, value, squares);
+      const Floats value = column[k * vectors] = column[k * vectors] * rough * unbalance(k);
+      squares += value * value;  // A multiply-add would make the loop wait twice as long.
       largest = max(largest, abs(value));
     }
     const Floats wanted = kInt16 ? int16_factors(matrix.depth, squares, largest)
