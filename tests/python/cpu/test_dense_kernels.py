@@ -62,12 +62,12 @@ def test_depthwise_convolution(seed):
     net.check(net.finish(y, shape), kernel="depthwise")
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(80))
 def test_silu_that_is_deferred_to_the_next_tile(seed):
     """A tile's first steps take it, so the depth is less than, equal to or more than their number."""
     net = Net(seed)
     rng = net.rng
-    channels, filters = pick(rng, 8, 11, 12, 13, 16, 17, 40), pick(rng, 8, 16, 24, 48, 64, 75)
+    channels, filters = pick(rng, 8, 11, 12, 13, 16, 17, 23, 24, 25, 32, 40), pick(rng, 8, 16, 24, 48, 64, 75)
     shape = [pick(rng, 1, 2), channels, *sizes(rng, 2, 5, 30)]
     x = net.image(floats(rng, *shape) * pick(rng, 1, 40))
     kernel, group = pick(rng, ([1, 1], 1), ([1, 1], 1), ([2, 1], 1), ([3, 3], channels), ([5, 5], channels))
@@ -76,6 +76,19 @@ def test_silu_that_is_deferred_to_the_next_tile(seed):
     before, after = (net("Neg", net.image(floats(rng, *shape))) for _ in range(2))
     y = net.silu(net("Add", y, before) if rng.random() < 0.3 else y)
     net.check(net("Add", y, after) if rng.random() < 0.5 else y, kernel="Conv", atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_silu_that_is_deferred_to_a_stems_next_strip(seed):
+    """With few planes, the next strip has too few rows of taps to take all of it."""
+    net = Net(seed)
+    rng = net.rng
+    taps, stride = pick(rng, (3, 1), (3, 2), (4, 4), (6, 2), (7, 2))
+    shape = [pick(rng, 1, 2), pick(rng, 1, 3, 4), *sizes(rng, 1, 7, 20), *sizes(rng, 1, 20, 150)]
+    x = net.image(floats(rng, *shape) * pick(rng, 1, 40), pick(rng, "planar", "last"))
+    window = {"pads": [(taps - 1) // 2] * 4, "strides": [stride] * 2}
+    y, _ = conv(net, x, shape, pick(rng, 16, 32, 48), [taps, taps], 1, **window)
+    net.check(net.silu(y), kernel="stem", atol=1e-4)
 
 
 WINOGRAD_LAYERS = {

@@ -110,9 +110,43 @@ TERCEL_INLINE void fetch_ahead(const StemLines& lines, int64_t first_pixel, int6
   }
 }
 
+/// A strip whose SiLU is deferred to the multiply-adds that follow.
+template <int kStrip>
+class DeferredStrip {
+ public:
+  TERCEL_INLINE DeferredStrip(Floats (&memory)[kStrip], int64_t pitch)
+      : next_(memory + kStrip), end_(next_), pitch_(bytes_of(pitch)) {}
+
+  TERCEL_INLINE void defer(const Floats (&values)[kStrip], float* output) {
+    finish();
+    next_ = end_ - kStrip;
+    output_ = output;
+    TERCEL_UNROLL for (int i = 0; i < kStrip; ++i) next_[i] = values[i];
+  }
+
+  /// A line of three planes has at least six rows of taps to itself, so each takes a sixth of the strip or
+  /// more.
+  TERCEL_INLINE void store_next() {
+    if (next_ == end_) return;
+    TERCEL_UNROLL for (int i = 0; i < (kStrip > 12 ? 4 : 2); ++i, advance(output_, pitch_))
+        store(output_, silu_(*next_++));
+  }
+
+  TERCEL_INLINE void finish() {
+    while (next_ != end_) store_next();
+  }
+
+ private:
+  Floats *next_, *end_;
+  float* output_ = nullptr;
+  int64_t pitch_;
+  DeferredSilu<0> silu_;
+};
+
 template <int kTaps, int kStride, bool kInt16, int kStrip>
 TERCEL_INLINE void convolve_strip(const StemLines& lines, const StemForm& form, float row_scale,
-                                  int64_t first, int64_t filter) {
+                                  int64_t first, int64_t filter, DeferredStrip<kStrip>& deferred) {
+  constexpr bool kDefers = kDefersSilu && !kInt16;
   using Sums = std::conditional_t<kInt16, Ints, Floats>;
   using Taps = std::conditional_t<kInt16, Int16s, Floats>;
   constexpr int kPerWord = kInt16 ? 2 : 1;
@@ -151,6 +185,7 @@ TERCEL_INLINE void convolve_strip(const StemLines& lines, const StemForm& form, 
             advance(pixel, pixel_bytes);
           }
         });
+        if (kDefers) deferred.store_next();
       }
     }
     // The lower line's sums wait in memory, which leaves the registers to a long strip.
@@ -182,9 +217,15 @@ TERCEL_INLINE void convolve_strip(const StemLines& lines, const StemForm& form, 
             TERCEL_UNROLL for (int i = 0; i < kStrip; ++i) values[i] = fma(to_floats(sums[i]), scale, bias);
           }
         }
-        activate<true>(lines.activation, values);
-        store_strip(values, {to + first * lines.output_pitch + filter, lines.output_pitch},
-                    lines.output_width - first, lines.filters - filter);
+        to += first * lines.output_pitch + filter;
+        const int64_t pixels = lines.output_width - first, lanes = lines.filters - filter;
+        if (kDefers && lines.activation.kind == Activation::Kind::Silu && pixels >= kStrip &&
+            lanes >= kLanes) {
+          deferred.defer(values, to);
+        } else {
+          activate<true>(lines.activation, values);
+          store_strip(values, {to, lines.output_pitch}, pixels, lanes);
+        }
       }
       TERCEL_UNROLL for (int i = 0; i < kStrip; ++i) sums[i] = lower[i];
     }
@@ -219,11 +260,14 @@ bool convolve_lines(const StemLines& given, const StemForm& given_form) {
   if (scale == 0) return false;
   const StemLines lines = given;
   const StemForm form = given_form;
+  Floats waiting[kStrip];
+  DeferredStrip<kStrip> deferred(waiting, lines.output_pitch);
   for (int64_t first = 0; first < lines.output_width; first += kStrip) {
     if (!lines.initial) fetch_ahead(lines, first * kStride, (first + kStrip) * kStride);
     for (int64_t filter = 0; filter < lines.filters; filter += kLanes)
-      convolve_strip<kTaps, kStride, kInt16, kStrip>(lines, form, scale, first, filter);
+      convolve_strip<kTaps, kStride, kInt16, kStrip>(lines, form, scale, first, filter, deferred);
   }
+  deferred.finish();
   return true;
 }
 

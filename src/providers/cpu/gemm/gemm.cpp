@@ -499,11 +499,12 @@ struct Gemm::Run {
   /// Prepares a few rows at a time, and multiplies them by all the panels.
   void stream(const Block& block, Range panels) const {
     const PackedMatrix& matrix = *block.item.matrix;
-    // Eight tiles amortize the set-up of a panel. Shallow ones need more, and as many are taken as fill L1.
+    // Eight tiles amortize the set-up of a panel, and shallow ones need more. An eighth of L2 was measured to
+    // be a little faster than what fits L1.
     const TileSet& tiles = matrix.format->tiles;
     const int64_t tallest = tiles.tallest[tiles.widest];
     const int64_t dense_step =
-        tallest * std::clamp<int64_t>(machine().l1_bytes / (4 * matrix.depth * tallest), 8, 128);
+        tallest * std::clamp<int64_t>(machine().l2_bytes / 8 / (4 * matrix.depth * tallest), 8, 128);
     // Sparse rows come in larger steps, to amortize copying the weights.
     constexpr int64_t kSparseStep = 128;
     const int64_t step = skipping.limits ? kSparseStep : dense_step;

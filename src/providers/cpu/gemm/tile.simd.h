@@ -16,6 +16,7 @@
 
 #include "providers/cpu/gemm/format.simd.h"
 #include "providers/cpu/simd/activation.h"
+#include "providers/cpu/simd/slide.h"
 
 namespace tercel::cpu {
 namespace {
@@ -263,13 +264,14 @@ TERCEL_INLINE void tile_epilogue(Tile<Math, kVectors, kRows>& tile, const TileSu
             [](Floats& value, float* at, int64_t count) { store_some(at, value, count); });
 }
 
-/// Multiplies as multiply_fused() does, but defers each tile's SiLU to the first steps of the next tile, one
-/// or two vectors to a step. Returns false if the job does not suit that.
-template <class Math, int kVectors, int kRows>
-[[gnu::noinline]] bool multiply_deferring(const TileJob& job, const std::byte* const* row_pointers,
+/// Multiplies as multiply_fused() does, but defers each tile's SiLU to the first steps of the next tile, with
+/// kRowSteps of them for each row. Returns false if the job does not suit that.
+template <class Math, int kVectors, int kRows, int kRowSteps>
+[[gnu::noinline]] bool multiply_deferring(const TileJob& given, const std::byte* const* row_pointers,
                                           const TileSums& block, const EpilogueArgs& epilogue,
                                           int64_t first_row, int64_t column) {
-  constexpr int kPerStep = (kVectors + 1) / 2, kSteps = kRows * min(kVectors, 2);
+  constexpr int kSteps = kRows * kRowSteps;
+  const TileJob job = given;
   if (!job.initial || job.run_words < kSteps || block.rows <= kRows || block.columns < kVectors * kLanes)
     return false;
   TileJob rest = job;
@@ -278,44 +280,50 @@ template <class Math, int kVectors, int kRows>
   if (rest.skipped == rest.run_words) ++rest.runs, rest.skipped = 0;
 
   Floats deferred[kRows][kVectors];
-  const int64_t pitch = epilogue.output.pitch, after_pitch = epilogue.after.data ? epilogue.after.pitch : 0;
+  const int64_t pitch = bytes_of(epilogue.output.pitch),
+                after_pitch = epilogue.after.data ? bytes_of(epilogue.after.pitch) : 0;
   float* output = epilogue.output.at(first_row, column);
   const float* after = epilogue.after.data ? epilogue.after.at(first_row, column) : nullptr;
   const auto store_deferred = [&](const auto& activated) TERCEL_INLINED {
     _Pragma("GCC unroll 1") for (const auto& sums : deferred) {
       TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
         Floats value = activated(sums[v], v);
-        if (after) value += load(after + v * kLanes);
+        if (__builtin_expect(after != nullptr, 0)) value += load(after + v * kLanes);
         store(output + v * kLanes, value);
       }
-      output += pitch, after += after_pitch;
+      advance(output, pitch), advance(after, after_pitch);
     }
   };
 
+  const DeferredSilu<1> deferred_silu;
   const std::byte* prefetch = job.prefetch;
-  for (int64_t done = 0; done < block.rows; done += kRows) {
-    prefetch_operands<kRows, kVectors>(epilogue, first_row + done, column);
-    const std::byte* rows[kRows];
-    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = row_pointers[done + r];
-    Tile<Math, kVectors, kRows> tile;
-    tile.start(job, rows);
-    if (done > 0) {
-      const std::byte* panel = job.panel;
-      int64_t offset = *job.runs;
-      store_deferred([&](const Floats& value, int v) TERCEL_INLINED {
-        if (v % kPerStep == 0) {
-          asm("" : "+r"(offset));
-          tile.step(rows, std::exchange(offset, offset + tile.kWordBytes), panel);
-          tile.each([](auto& sum, int, int) { settle(sum); });
-        }
-        return deferred_silu(value);
-      });
-      rest.panel = panel;
-    }
-    if (done == 0 || rest.words > 0) tile.accumulate(done > 0 ? rest : job, rows, prefetch);
+  Tile<Math, kVectors, kRows> tile;
+  prefetch_operands<kRows, kVectors>(epilogue, first_row, column);
+  tile.start(job, row_pointers);
+  tile.accumulate(job, row_pointers, prefetch);
+  for (int64_t done = 0;;) {
     Floats values[kRows][kVectors];
     preactivate(tile, values, block, epilogue, done, first_row + done, column);
     tile.each([&](auto, int r, int v) { deferred[r][v] = values[r][v]; });
+    if ((done += kRows) == block.rows) break;
+    prefetch_operands<kRows, kVectors>(epilogue, first_row + done, column);
+    const std::byte* rows[kRows];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = row_pointers[done + r];
+    tile.start(job, rows);
+    const std::byte* panel = job.panel;
+    int64_t offset = *job.runs;
+    store_deferred([&](const Floats& value, int v) TERCEL_INLINED {
+      TERCEL_UNROLL for (int i = 0; i < kRowSteps; ++i) {
+        if (i * kVectors / kRowSteps != v) continue;
+        asm("" : "+r"(offset));
+        if (i == 0 && kRowSteps > kVectors) prefetch_along<kRowSteps, kVectors>(prefetch, job.prefetch_step);
+        tile.step(rows, std::exchange(offset, offset + tile.kWordBytes), panel);
+        tile.each([](auto& sum, int, int) { settle(sum); });
+      }
+      return deferred_silu(value);
+    });
+    rest.panel = panel;
+    if (rest.words > 0) tile.accumulate(rest, rows, prefetch);
   }
   store_deferred([](Floats value, int) { return times_sigmoid(value, value); });
   return true;
@@ -327,8 +335,11 @@ bool multiply_fused(const TileJob& job, const std::byte* const* rows, const Tile
                     const EpilogueArgs& epilogue, int64_t first_row, int64_t column) {
   if (!can_fuse(epilogue)) return false;
   if constexpr (kDefersSilu && Tile<Math, kVectors, kRows>::kCanDefer) {
+    // With two steps for each vector, the activation's loads fit between those of the products.
+    constexpr int kFew = min(kVectors, 2);
     if (epilogue.activation.kind == Activation::Kind::Silu &&
-        multiply_deferring<Math, kVectors, kRows>(job, rows, block, epilogue, first_row, column))
+        (multiply_deferring<Math, kVectors, kRows, 2 * kFew>(job, rows, block, epilogue, first_row, column) ||
+         multiply_deferring<Math, kVectors, kRows, kFew>(job, rows, block, epilogue, first_row, column)))
       return true;
   }
   const auto* earlier = static_cast<const typename Math::Sums*>(block.sums);

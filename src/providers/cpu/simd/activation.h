@@ -46,10 +46,27 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
 /// That has been measured to pay with AVX2 and AVX-512, and not been measured elsewhere.
 constexpr bool kDefersSilu = kLanes >= 8;
 
-/// With 16 registers, it must do with those that the next block's sums leave.
-TERCEL_INLINE Floats deferred_silu(const Floats& sum) {
-  return times_sigmoid<std::conditional_t<kRegisters == 16, volatile Floats, Floats>>(sum, sum);
-}
+/// With 16 registers it must do with what the next block's sums leave: three for its own values, and kHeld
+/// for constants. It reads the others from memory at each use, or the compiler would spill the sums instead.
+template <int kHeld>
+struct DeferredSilu {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  TERCEL_INLINE DeferredSilu() {
+    TERCEL_UNROLL for (int i = 0; i < kHeld; ++i) settle(held[i] = SigmoidDivisor::kValues[i]);
+  }
+
+  TERCEL_INLINE Floats operator()(const volatile Floats& sum) const {
+    const Floats divisor = SigmoidDivisor::of(sum, [&](int i) TERCEL_INLINED {
+      return i < kHeld ? held[i] : Floats(static_cast<const volatile Floats*>(SigmoidDivisor::kValues)[i]);
+    });
+    return sum / divisor;
+  }
+
+  Floats held[max(kHeld, 1)];
+#else
+  TERCEL_INLINE Floats operator()(Floats sum) const { return times_sigmoid(sum, sum); }
+#endif
+};
 
 /// Browsers rebuild vector constants in each iteration of a loop, so an iteration takes several vectors.
 constexpr int kActivatedAtOnce = 4;

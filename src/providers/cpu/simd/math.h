@@ -50,15 +50,6 @@ TERCEL_INLINE Floats exp2_of_fraction(Floats fraction) {
                     kFactor * 0.240222421F, kFactor * 0.693146978F, kFactor * 1.0F);
 }
 
-/// Splits x * factor, from -126 to 128, into the nearest integer n and the rest. Returns 2^n and the rest.
-template <class Constant>
-TERCEL_INLINE std::pair<Floats, Floats> split_power(Floats x, const Constant& factor) {
-  // The low bits of the rounded sum are then the exponent of a float.
-  static constexpr Constant kRounding = Floats{} + (kRounder + 127);
-  const Floats rounded = fma(x, factor, kRounding);
-  return {bits_as<Floats>(bits_as<Ints>(rounded) << 23), fma(x, factor, -(rounded - kRounding))};
-}
-
 /// Beyond this, e^x is zero or infinite.
 constexpr float kExpRange = 110;
 
@@ -79,9 +70,9 @@ TERCEL_INLINE Floats exp(Floats x) {
 #endif
 }
 
-/// 2^x + offset, for x from -126 to 128. With AVX-512, x may be anything.
-TERCEL_INLINE Floats exp2_plus(Floats x, float offset) {
 #ifdef __AVX512F__
+/// 2^x + offset.
+TERCEL_INLINE Floats exp2_plus(Floats x, float offset) {
   // A table covers the first five bits after the point, so a quadratic suffices for the rest. Its entries are
   // 2^(i/32) times the quadratic's leading coefficient, which turns one multiply-add into an addition.
   alignas(64) static constexpr float kRoots[32] = {
@@ -95,14 +86,8 @@ TERCEL_INLINE Floats exp2_plus(Floats x, float offset) {
   const Floats coarse =
       _mm512_scalef_ps(_mm512_permutex2var_ps(load(kRoots), native(index), load(kRoots + kLanes)), x);
   return fma(coarse, fma(rest + 2.8564441F, rest, splat(4.121117F)), splat(offset));
-#else
-  const auto [power, fraction] = split_power(x, splat(1.0F));
-  return fma(exp2_of_fraction(fraction), power, splat(offset));
-#endif
 }
-
-/// 2^x, for the same range.
-TERCEL_INLINE Floats exp2(Floats x) { return exp2_plus(x, -0.0F); }
+#endif
 
 TERCEL_INLINE Floats expm1(Floats x) {
   const Floats near_zero =  // |x| < 0.5
@@ -168,21 +153,68 @@ TERCEL_INLINE Floats sine(Floats x) {
   return !any(is_far) ? result : is_far ? sine_by_lanes<kCosine>(x) : result;
 }
 
-/// numerator / (1 + e^-x). If `Operand` is volatile, the arguments and constants are read from memory at each
-/// use, so that four registers are enough.
-template <class Operand = Floats>
-TERCEL_INLINE Floats times_sigmoid(const Operand& numerator, const Operand& x) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+/// 1 + e^-x, with as much as possible left to the adders, so that it takes few turns from a GEMM's
+/// multiply-adds. A table covers two bits of the exponent after the point, and a cubic the rest,
+/// within 4.1e-7.
+struct SigmoidDivisor {
+  /// Those that gain most from a register come first.
+  enum Constant : uint8_t {
+    kRounding,
+    kRoots,
+    kLow,
+    kHigh,
+    kFactor,
+    kSquare,
+    kLinear,
+    kOffset,
+    kOne,
+    kCount
+  };
+
+  static constexpr Floats kValues[kCount] = {
+      Floats{} + kRounder / 4,
+      // 2^(i/4) times the cubic's leading coefficient, less the i << 21 that comes with the exponent's bits.
+      {0x1.c66e74p-5F, 0x1.ce34e2p-5F, 0x1.c154e2p-5F, 0x1.be213ap-5F, 0x1.c66e74p-5F, 0x1.ce34e2p-5F,
+       0x1.c154e2p-5F, 0x1.be213ap-5F},
+      // At one end of the exponent's range the result is 1, and at the other it is infinite.
+      Floats{} - 30,
+      Floats{} + 129,
+      Floats{} - kLog2E,
+      Floats{} + 4.332788F,
+      Floats{} + 12.495319F,
+      Floats{} + 18.02692F,
+      Floats{} + 1};
+
+  /// `constant(i)` gives kValues[i].
+  TERCEL_INLINE static Floats of(Floats x, const auto& constant) {
+    const Floats exponent = min(constant(kHigh), max(constant(kLow), x * constant(kFactor)));
+    const Floats rounded = exponent + constant(kRounding), rest = exponent - (rounded - constant(kRounding));
+    const Ints coarse = bits_as<Ints>(_mm256_permutevar_ps(constant(kRoots), native(rounded))) +
+                        (bits_as<Ints>(rounded) << 21);
+    const Floats cubic = fma(fma(rest + constant(kSquare), rest, constant(kLinear)), rest, constant(kOffset));
+    return fma(cubic, bits_as<Floats>(coarse), constant(kOne));
+  }
+};
+#endif
+
+/// numerator / (1 + e^-x).
+TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
 #ifdef __AVX512F__
   return numerator / exp2_plus(x * -kLog2E, 1);
+#elif defined(__AVX2__)
+  return numerator / SigmoidDivisor::of(x, [](int i) { return SigmoidDivisor::kValues[i]; });
 #else
   // 2^f is p(f) / p(-f) within 4.4e-7, for a quadratic p and |f| <= 1/2. That quotient shares the division
   // below. At one end of the range the divisor is infinite, and at the other it is p(-f).
-  static constexpr Operand kLow = Floats{} - 88.7F, kHigh = Floats{} + 20, kFactor = Floats{} - kLog2E,
-                           kLinear = Floats{} + 8.6778388F, kOffset = Floats{} + 25.039107F;
-  const auto [power, f] = split_power<Operand>(min<Floats>(kHigh, max<Floats>(kLow, x)), kFactor);
-  const Floats rising = fma(f + kLinear, f, kOffset), falling = fma(f - kLinear, f, kOffset);
-  const Floats sigmoid = falling / fma(rising, power, falling);
-  return sigmoid * numerator;
+  constexpr float kLinear = 8.6778388F, kOffset = 25.039107F;
+  // The low bits of the rounded sum are then the exponent of a float.
+  constexpr float kRounding = kRounder + 127;
+  const Floats near = clamp(x, -88.7F, 20), rounded = fma(near, splat(-kLog2E), splat(kRounding));
+  const Floats power = bits_as<Floats>(bits_as<Ints>(rounded) << 23),
+               f = fma(near, splat(-kLog2E), -(rounded - kRounding));
+  const Floats rising = fma(f + kLinear, f, splat(kOffset)), falling = fma(f - kLinear, f, splat(kOffset));
+  return falling / fma(rising, power, falling) * numerator;
 #endif
 }
 

@@ -70,7 +70,7 @@ TERCEL_INLINE constexpr T min(T a, T b) {
   return a < b ? a : b;
 }
 template <class T>
-TERCEL_INLINE T max(T a, T b) {
+TERCEL_INLINE constexpr T max(T a, T b) {
   return a > b ? a : b;
 }
 

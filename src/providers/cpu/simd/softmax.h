@@ -10,7 +10,7 @@ namespace {
 TERCEL_INLINE Floats power_of(Floats x) {
 #ifdef __AVX512F__
   constexpr float kLeastNormal = -87;
-  return x < kLeastNormal ? Floats{} : exp2(x * kLog2E);
+  return x < kLeastNormal ? Floats{} : exp2_plus(x * kLog2E, -0.0F);
 #else
   // The low bits of `rounded` are the exponent field of half the nearest power of two. At the smallest normal
   // power, 2^-126, that field is 0, so the result is zero.

@@ -126,7 +126,7 @@ constexpr TileSet paired_tiles() {
 
 inline Cycles paired_cycles(const PackedView& matrix) {
   // A paired vector saves half its multiply-adds on paper, and this much as measured on Zen 5.
-  constexpr double kSaving = kTakesTurns ? 0.4 : 0.45;
+  constexpr double kSaving = kTakesTurns ? 0.3 : 0.45;
   const auto share =
       static_cast<double>(matrix.vectors - matrix.panel_count) / static_cast<double>(matrix.vectors);
   return one_step_per_word(matrix) * (1 - kSaving * share);
