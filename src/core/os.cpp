@@ -21,6 +21,7 @@
 
 #include "core/memory.h"
 #include "core/os_files.h"
+#include "core/parallel.h"
 #include "core/shape.h"
 #include "tercel/input_guard.h"
 
@@ -49,7 +50,11 @@ class Mapping final : public Buffer {
     if (unneeded_.bytes < kLeastBytes) return;
     const Span span = std::exchange(unneeded_, {});
     lock.unlock();
-    madvise(static_cast<char*>(start_) + span.begin, span.end - span.begin, MADV_DONTNEED);
+    const auto grain = static_cast<int64_t>(kLeastBytes / 2 / page_size());
+    parallel_for(ceil_div(span.end - span.begin, page_size()), grain, [&](int64_t begin, int64_t end) {
+      madvise(static_cast<char*>(start_) + span.begin + begin * page_size(), (end - begin) * page_size(),
+              MADV_DONTNEED);
+    });
   }
 
  private:
