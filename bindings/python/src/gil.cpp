@@ -88,8 +88,10 @@ void heartbeat() {
 }
 
 void bind_threads(nb::module_& module) {
-  main_thread =
-      nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  // A program that has not imported `threading` is on its main thread, and need not pay for that import.
+  const nb::object threading = nb::module_::import_("sys").attr("modules").attr("get")("threading");
+  main_thread = threading.is_none() ? PyThread_get_thread_ident()
+                                    : nb::cast<unsigned long>(threading.attr("main_thread")().attr("ident"));
   Py_AtExit(wait_for_engine);
   module.def("run_in_background", call_in_background);
   module.def("forget_other_threads", [] {

@@ -3,25 +3,6 @@
 from . import unserved
 from ._tercel import ModelMetadata, NodeArg, builtin_operators, isa, measure_peaks, set_seed
 from .binding import IOBinding, OrtValue, copy_tensors
-from .devices import (
-    ArenaExtendStrategy,
-    OrtAllocatorType,
-    OrtArenaCfg,
-    OrtDevice,
-    OrtDeviceMemoryType,
-    OrtDeviceVendorId,
-    OrtEpDevice,
-    OrtExecutionProviderDevicePolicy,
-    OrtHardwareDevice,
-    OrtHardwareDeviceType,
-    OrtMemoryInfo,
-    OrtMemoryInfoDeviceType,
-    OrtMemType,
-    get_ep_devices,
-    get_hardware_devices,
-    register_execution_provider_library,
-    unregister_execution_provider_library,
-)
 from .environment import (
     create_and_register_allocator,
     create_and_register_allocator_v2,
@@ -45,10 +26,43 @@ from .options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunO
 from .session import InferenceSession
 from .switch import replace_onnxruntime
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .devices import (
+        ArenaExtendStrategy,
+        OrtAllocatorType,
+        OrtArenaCfg,
+        OrtDevice,
+        OrtDeviceMemoryType,
+        OrtDeviceVendorId,
+        OrtEpDevice,
+        OrtExecutionProviderDevicePolicy,
+        OrtHardwareDevice,
+        OrtHardwareDeviceType,
+        OrtMemoryInfo,
+        OrtMemoryInfoDeviceType,
+        OrtMemType,
+        get_ep_devices,
+        get_hardware_devices,
+        register_execution_provider_library,
+        unregister_execution_provider_library,
+    )
+else:  # Type checkers would take a __getattr__ to mean that this module has any name.
+
+    def __getattr__(name: str) -> object:
+        """Few programs use `devices`, and its enumerations are slow to import."""
+        if name not in __all__:
+            return unserved.find(name)
+        from . import devices
+
+        return getattr(devices, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __version__ = get_version_string()
 SessionIOBinding = IOBinding
-# This is hidden from type checkers, which would otherwise accept any name in this module.
-globals()["__getattr__"] = unserved.find
 
 __all__ = [
     "ArenaExtendStrategy",

@@ -60,7 +60,6 @@ def submit(job: Callable[[], object]) -> None:
 def _forget_other_threads() -> None:
     global _jobs
     _jobs = _Jobs()
-    _tercel.forget_other_threads()
 
 
 if hasattr(os, "register_at_fork"):

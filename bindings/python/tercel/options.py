@@ -6,7 +6,6 @@ import enum
 import os
 
 from . import _tercel, environment, unserved
-from .devices import OrtEpDevice, OrtExecutionProviderDevicePolicy, get_ep_devices, providers_for
 from .errors import InvalidArgument
 
 TYPE_CHECKING = False  # Importing typing would take longer than the rest of the package.
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any, Literal
 
     from .binding import OrtValue
+    from .devices import OrtEpDevice, OrtExecutionProviderDevicePolicy
 
     Delegate = Callable[[list[OrtEpDevice], dict[str, str], dict[str, str], int], Sequence[OrtEpDevice]]
     CustomOp = tuple[str, str, Callable[..., Any], Callable[..., Any] | None]
@@ -139,12 +139,16 @@ class SessionOptions:
         self._providers = [*self._providers, (name, dict(options))]
 
     def add_provider_for_devices(self, devices: Sequence[OrtEpDevice], options: Mapping[str, str]) -> None:
+        from .devices import providers_for
+
         if len({device.ep_name for device in devices}) != 1:
             raise InvalidArgument("give one or more devices of one provider")
         self._providers = [*self._providers, *providers_for(devices, options)]
 
     def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
         """Makes a session without providers use the best device of the policy's kind, or else the CPU."""
+        from .devices import OrtExecutionProviderDevicePolicy
+
         self._selection = OrtExecutionProviderDevicePolicy(policy)
 
     def set_provider_selection_policy_delegate(self, delegate: Delegate) -> None:
@@ -157,6 +161,8 @@ class SessionOptions:
     def _selected_providers(self) -> Sequence[tuple[str, dict[str, str]]]:
         if self._providers or self._selection is None:
             return self._providers
+        from .devices import OrtEpDevice, get_ep_devices, providers_for
+
         if not callable(self._selection):
             return providers_for([OrtEpDevice(*_tercel.device_for_policy(int(self._selection)))], {})
         devices = get_ep_devices()

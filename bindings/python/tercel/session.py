@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import warnings
 
-from . import _tercel, background, unserved
+from . import _tercel, unserved
 from .binding import IOBinding, OrtValue
-from .devices import OrtEpDevice, OrtMemoryInfo, cpu_memory, get_ep_devices
 from .environment import CPU_PROVIDER, accept, get_available_providers, provider_request
 from .errors import Fail
 from .options import RunOptions, SessionOptions
@@ -17,7 +16,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
+    from .devices import OrtEpDevice, OrtMemoryInfo
+
     Providers = Sequence[str | tuple[str, dict[Any, Any]]]
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_tercel.forget_other_threads)
 
 _NEEDS = {
     "CUDAExecutionProvider": ". It needs its plug-in and NVIDIA's driver",
@@ -116,6 +120,8 @@ class InferenceSession(_tercel.Session):
         run_options: RunOptions | None = None,
     ) -> None:
         """Queues a run, which then calls callback(outputs, user_data, error). `error` is "" on success."""
+        from . import background
+
         names, feeds = output_names and output_names[:], dict(input_feed)
 
         def work() -> None:
@@ -156,12 +162,18 @@ class InferenceSession(_tercel.Session):
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
         """Inputs and outputs are in main memory with any provider, unless they are bound elsewhere."""
+        from .devices import cpu_memory
+
         return [cpu_memory() for _ in self.get_inputs()]
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        from .devices import cpu_memory
+
         return [cpu_memory() for _ in self.get_outputs()]
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
+        from .devices import get_ep_devices
+
         return [get_ep_devices()[0] for _ in self.get_inputs()]
 
     def get_tuning_results(self) -> list[dict[str, Any]]:

@@ -236,8 +236,14 @@ def test_end_profiling_writes_every_run(tmp_path):
 
 
 def test_import_is_light():
-    code = "import sys, tercel; print(*(m for m in ('numpy', 'ml_dtypes', 'onnx') if m in sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+    code = "import sys; before = set(sys.modules); import tercel; print(*set(sys.modules) - before)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "tercel" in imported
+    assert not {"numpy", "ml_dtypes", "onnx", "threading", "tercel.devices"}.intersection(imported)
+
+
+def test_every_public_name_is_listed_and_found():
+    assert all(name in dir(tercel) and hasattr(tercel, name) for name in tercel.__all__)
 
 
 def test_backend_interface():
