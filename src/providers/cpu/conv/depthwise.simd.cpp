@@ -90,7 +90,7 @@ void convolve_strips(const DepthwiseLine& job, int64_t begin, int64_t end) {
   }
   if constexpr (kDefers) {
     for (const Floats& sum : deferred) {
-      store(deferred_output, times_sigmoid(sum, sum));
+      store(deferred_output, deferred_silu(sum));
       advance(deferred_output, output_bytes);
     }
   }
@@ -105,7 +105,7 @@ bool try_geometry(const DepthwiseLine& line, int64_t begin, int64_t end) {
                         begin * kStride - line.pad + kKernel / 2 >= 0 &&
                         (end - 1) * kStride - line.pad + kKernel / 2 < line.input_width;
   if constexpr (kDefersSilu && (kKernel == 3 || kKernel == 5)) {
-    if (is_whole && line.activation.kind == Activation::Kind::Silu && line.line_count <= kKernel) {
+    if (is_whole && can_defer(line.activation) && line.line_count <= kKernel) {
       (line.strip == 7 ? convolve_strips<kKernel, kStride, 7, true, true>
                        : convolve_strips<kKernel, kStride, 8, true, true>)(line, begin, end);
       return true;

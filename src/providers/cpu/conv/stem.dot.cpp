@@ -219,8 +219,7 @@ TERCEL_INLINE void convolve_strip(const StemLines& lines, const StemForm& form, 
         }
         to += first * lines.output_pitch + filter;
         const int64_t pixels = lines.output_width - first, lanes = lines.filters - filter;
-        if (kDefers && lines.activation.kind == Activation::Kind::Silu && pixels >= kStrip &&
-            lanes >= kLanes) {
+        if (kDefers && can_defer(lines.activation) && pixels >= kStrip && lanes >= kLanes) {
           deferred.defer(values, to);
         } else {
           activate<true>(lines.activation, values);

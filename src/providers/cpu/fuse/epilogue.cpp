@@ -1,9 +1,11 @@
 // Finds the elementwise nodes after a layer that its kernel can apply as an epilogue.
 #include <cfloat>
 #include <cmath>
+#include <numbers>
 
 #include "ops/math/activation.h"
 #include "passes/affine.h"
+#include "providers/cpu/attention/new_tokens.h"
 #include "providers/cpu/fuse/fuser.h"
 
 namespace tercel::cpu {
@@ -89,6 +91,20 @@ Epilogue Fuser::fuse_epilogue(Node& node) {
     epilogue.after_multiplies = true;
   }
   return epilogue;
+}
+
+void Fuser::fuse_epilogue(Node& node, Layer& layer) {
+  layer.epilogue = fuse_epilogue(node);
+  // With AVX2, SiLU multiplies its input by log2(e) on the pipes that the layer needs. The weights can do
+  // that for nothing, but they would then no longer fit the float16 that serves few rows.
+  Activation& activation = layer.epilogue.activation;
+  if (activation.kind != Kind::Silu || machine().lanes != 8 || layer.epilogue.before >= 0 ||
+      makes_few_rows(node, 1 - layer.weights.rank()) || multiplies_new_tokens(graph, node))
+    return;
+  activation.is_scaled = true;
+  layer.affine.factors.resize(layer.filters(), 1);
+  for (float& factor : layer.affine.factors) factor *= std::numbers::log2e_v<float>;
+  for (float& bias : layer.affine.bias) bias *= std::numbers::log2e_v<float>;
 }
 
 }  // namespace tercel::cpu

@@ -97,7 +97,7 @@ bool fuse_float_layer(Fuser& fuser, Node& node) {
     return has_kernel && fuse_without_weights(fuser, node);
   }
   fuser.fuse_affine(node, *layer, 1 - layer->weights.rank(), layer->filters());
-  layer->epilogue = fuser.fuse_epilogue(node);
+  fuser.fuse_epilogue(node, *layer);
   layer->gate = fuse_gate(node, *layer);
   fuser.finish(node, *layer);
   return true;

@@ -27,6 +27,8 @@ class Fuser : public Rewriter {
   void fuse_affine(Node& node, Layer& layer, int axis, int64_t filters);
   /// Fuses a residual, an activation and a last Add or Mul, as far as they follow the node.
   Epilogue fuse_epilogue(Node& node);
+  /// The same for a layer with constant weights, whose affine may take a part of the activation.
+  void fuse_epilogue(Node& node, Layer& layer);
   /// Gives the node its kernel, and releases the weights that the kernel has packed.
   void finish(Node& node, const Layer& layer);
 };

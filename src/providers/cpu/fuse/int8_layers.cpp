@@ -150,7 +150,7 @@ class Matcher {
 
   void fuse_scaled() {
     fuser_.fuse_affine(node_, layer_, axis_, filters());
-    if (!fuse_quantizer()) layer_.epilogue = fuser_.fuse_epilogue(node_);
+    if (!fuse_quantizer()) fuser_.fuse_epilogue(node_, layer_);
   }
 
   bool fuse_quantizer() {

@@ -30,6 +30,8 @@ struct Activation {
   Kind kind = Kind::None;
   float alpha = 0;
   float beta = 0;
+  /// Only for SiLU with AVX2: the layer gives its sums times log2(e).
+  bool is_scaled = false;
 
   bool operator==(const Activation&) const = default;
   [[gnu::always_inline]] bool is_common() const {

@@ -272,12 +272,13 @@ template <class Math, int kVectors, int kRows, int kRowSteps>
                                           int64_t first_row, int64_t column) {
   constexpr int kSteps = kRows * kRowSteps;
   const TileJob job = given;
-  if (!job.initial || job.run_words < kSteps || block.rows <= kRows || block.columns < kVectors * kLanes)
+  // Shallow tiles leave little time between them, so the first run has a loop of its own.
+  const int64_t run_words = min(job.run_words, job.words);
+  if (!job.initial || run_words < kSteps || block.rows <= kRows || block.columns < kVectors * kLanes)
     return false;
+  const int64_t start = *job.runs, end = start + run_words * Tile<Math, kVectors, kRows>::kWordBytes;
   TileJob rest = job;
-  rest.skipped = kSteps;
-  rest.words -= kSteps;
-  if (rest.skipped == rest.run_words) ++rest.runs, rest.skipped = 0;
+  rest.runs += 1, rest.words -= run_words;
 
   Floats deferred[kRows][kVectors];
   const int64_t pitch = bytes_of(epilogue.output.pitch),
@@ -288,44 +289,69 @@ template <class Math, int kVectors, int kRows, int kRowSteps>
     _Pragma("GCC unroll 1") for (const auto& sums : deferred) {
       TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
         Floats value = activated(sums[v], v);
-        if (__builtin_expect(after != nullptr, 0)) value += load(after + v * kLanes);
+        // As in prefetch_operands(), but for the row that is stored one tile later.
+        const bool ends_line = (kVectors - 1 - v) % (64 / kVectorBytes) == 0;
+        if (__builtin_expect(after != nullptr, 0)) {
+          if (ends_line) __builtin_prefetch(after + kRows * after_pitch / 4 + v * kLanes);
+          value += load(after + v * kLanes);
+          if (v + 1 == kVectors) advance(after, after_pitch);
+        }
+        if (ends_line) prefetch_to_write(reinterpret_cast<std::byte*>(output + v * kLanes) + kRows * pitch);
         store(output + v * kLanes, value);
       }
-      advance(output, pitch), advance(after, after_pitch);
+      advance(output, pitch);
     }
   };
 
   const DeferredSilu<1> deferred_silu;
+  const bool has_terms =
+      block.row_scales || epilogue.before.data || !std::is_same_v<typename Math::Sums, Floats>;
   const std::byte* prefetch = job.prefetch;
   Tile<Math, kVectors, kRows> tile;
   prefetch_operands<kRows, kVectors>(epilogue, first_row, column);
   tile.start(job, row_pointers);
   tile.accumulate(job, row_pointers, prefetch);
-  for (int64_t done = 0;;) {
-    Floats values[kRows][kVectors];
-    preactivate(tile, values, block, epilogue, done, first_row + done, column);
-    tile.each([&](auto, int r, int v) { deferred[r][v] = values[r][v]; });
-    if ((done += kRows) == block.rows) break;
-    prefetch_operands<kRows, kVectors>(epilogue, first_row + done, column);
+  for (const std::byte *const *next = row_pointers, *const *last = next + block.rows - kRows;;) {
+    if (__builtin_expect(has_terms, 0)) {
+      const int64_t done = next - row_pointers;
+      if (epilogue.before.data)
+        prefetch_operands<kRows, kVectors>(epilogue, first_row + done + kRows, column);
+      Floats values[kRows][kVectors];
+      preactivate(tile, values, block, epilogue, done, first_row + done, column);
+      tile.each([&](auto, int r, int v) { deferred[r][v] = values[r][v]; });
+    } else {
+      tile.each([&](auto sum, int r, int v) { deferred[r][v] = bits_as<Floats>(sum); });
+    }
+    if (next == last) break;
+    next += kRows;
     const std::byte* rows[kRows];
-    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = row_pointers[done + r];
+    TERCEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = next[r];
     tile.start(job, rows);
     const std::byte* panel = job.panel;
-    int64_t offset = *job.runs;
+    int64_t offset = start;
+    const auto step = [&]() TERCEL_INLINED {
+      asm("" : "+r"(offset));
+      tile.step(rows, std::exchange(offset, offset + tile.kWordBytes), panel);
+      tile.each([](auto& sum, int, int) { settle(sum); });
+    };
     store_deferred([&](const Floats& value, int v) TERCEL_INLINED {
       TERCEL_UNROLL for (int i = 0; i < kRowSteps; ++i) {
         if (i * kVectors / kRowSteps != v) continue;
-        asm("" : "+r"(offset));
         if (i == 0 && kRowSteps > kVectors) prefetch_along<kRowSteps, kVectors>(prefetch, job.prefetch_step);
-        tile.step(rows, std::exchange(offset, offset + tile.kWordBytes), panel);
-        tile.each([](auto& sum, int, int) { settle(sum); });
+        step();
       }
       return deferred_silu(value);
     });
-    rest.panel = panel;
-    if (rest.words > 0) tile.accumulate(rest, rows, prefetch);
+    _Pragma("GCC unroll 1") while (offset != end) {
+      prefetch_along<1, kVectors>(prefetch, job.prefetch_step);
+      step();
+    }
+    if (__builtin_expect(rest.words > 0, 0)) {
+      rest.panel = panel;
+      tile.accumulate(rest, rows, prefetch);
+    }
   }
-  store_deferred([](Floats value, int) { return times_sigmoid(value, value); });
+  store_deferred([&](const Floats& value, int) TERCEL_INLINED { return deferred_silu(value); });
   return true;
 }
 
@@ -337,7 +363,7 @@ bool multiply_fused(const TileJob& job, const std::byte* const* rows, const Tile
   if constexpr (kDefersSilu && Tile<Math, kVectors, kRows>::kCanDefer) {
     // With two steps for each vector, the activation's loads fit between those of the products.
     constexpr int kFew = min(kVectors, 2);
-    if (epilogue.activation.kind == Activation::Kind::Silu &&
+    if (can_defer(epilogue.activation) &&
         (multiply_deferring<Math, kVectors, kRows, 2 * kFew>(job, rows, block, epilogue, first_row, column) ||
          multiply_deferring<Math, kVectors, kRows, kFew>(job, rows, block, epilogue, first_row, column)))
       return true;

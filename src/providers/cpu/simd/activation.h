@@ -7,6 +7,16 @@
 namespace tercel::cpu {
 namespace {
 
+TERCEL_INLINE auto silu_of([[maybe_unused]] Activation activation) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return [divisor = activation.is_scaled ? &kScaledSigmoid : &kSigmoid,
+          factor = activation.is_scaled ? 1 : kLog2E](Floats x)
+             TERCEL_INLINED { return x / (*divisor)(x * factor); };
+#else
+  return [](Floats x) { return times_sigmoid(x, x); };
+#endif
+}
+
 /// Calls `body` with the activation as a function on Floats, so that the choice is made outside its loops.
 template <bool kOnlyCommon = false, class Body>
 TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
@@ -24,7 +34,7 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
   switch (activation.kind) {
     case Kind::None: return body([](Floats x) { return x; });
     case Kind::Clamp: return body([=](Floats x) { return clamp(x, alpha, beta); });
-    case Kind::Silu: return body([](Floats x) { return times_sigmoid(x, x); });
+    case Kind::Silu: return body(silu_of(activation));
     case Kind::HardSwish: return body([=](Floats x) { return x * ramp(x); });
     default: break;
   }
@@ -46,24 +56,31 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
 /// That has been measured to pay with AVX2 and AVX-512, and not been measured elsewhere.
 constexpr bool kDefersSilu = kLanes >= 8;
 
+TERCEL_INLINE bool can_defer(Activation activation) {
+  return activation.kind == Activation::Kind::Silu && activation.is_scaled == (kLanes == 8);
+}
+
 /// With 16 registers it must do with what the next block's sums leave: three for its own values, and kHeld
 /// for constants. It reads the others from memory at each use, or the compiler would spill the sums instead.
 template <int kHeld>
-struct DeferredSilu {
+class DeferredSilu {
 #if defined(__AVX2__) && !defined(__AVX512F__)
+ public:
   TERCEL_INLINE DeferredSilu() {
-    TERCEL_UNROLL for (int i = 0; i < kHeld; ++i) settle(held[i] = SigmoidDivisor::kValues[i]);
+    TERCEL_UNROLL for (int i = 0; i < kHeld; ++i) settle(held_[i] = kScaledSigmoid.constants[i]);
   }
 
   TERCEL_INLINE Floats operator()(const volatile Floats& sum) const {
     const Floats divisor = SigmoidDivisor::of(sum, [&](int i) TERCEL_INLINED {
-      return i < kHeld ? held[i] : Floats(static_cast<const volatile Floats*>(SigmoidDivisor::kValues)[i]);
+      return i < kHeld ? held_[i] : Floats(static_cast<const volatile Floats*>(kScaledSigmoid.constants)[i]);
     });
     return sum / divisor;
   }
 
-  Floats held[max(kHeld, 1)];
+ private:
+  Floats held_[max(kHeld, 1)];
 #else
+ public:
   TERCEL_INLINE Floats operator()(Floats sum) const { return times_sigmoid(sum, sum); }
 #endif
 };

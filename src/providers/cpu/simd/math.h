@@ -154,48 +154,42 @@ TERCEL_INLINE Floats sine(Floats x) {
 }
 
 #if defined(__AVX2__) && !defined(__AVX512F__)
-/// 1 + e^-x, with as much as possible left to the adders, so that it takes few turns from a GEMM's
-/// multiply-adds. A table covers two bits of the exponent after the point, and a cubic the rest,
-/// within 4.1e-7.
+/// Computes scale * (1 + 2^-x), and leaves as much as it can to the adders, so that it takes few turns from a
+/// GEMM's multiply-adds. A table covers two bits of x after the point, and a cubic the rest, within 4.1e-7.
 struct SigmoidDivisor {
   /// Those that gain most from a register come first.
-  enum Constant : uint8_t {
-    kRounding,
-    kRoots,
-    kLow,
-    kHigh,
-    kFactor,
-    kSquare,
-    kLinear,
-    kOffset,
-    kOne,
-    kCount
-  };
+  enum Constant : uint8_t { kRounding, kRoots, kLow, kHigh, kSquare, kLinear, kOffset, kScale, kCount };
 
-  static constexpr Floats kValues[kCount] = {
-      Floats{} + kRounder / 4,
-      // 2^(i/4) times the cubic's leading coefficient, less the i << 21 that comes with the exponent's bits.
-      {0x1.c66e74p-5F, 0x1.ce34e2p-5F, 0x1.c154e2p-5F, 0x1.be213ap-5F, 0x1.c66e74p-5F, 0x1.ce34e2p-5F,
-       0x1.c154e2p-5F, 0x1.be213ap-5F},
-      // At one end of the exponent's range the result is 1, and at the other it is infinite.
-      Floats{} - 30,
-      Floats{} + 129,
-      Floats{} - kLog2E,
-      Floats{} + 4.332788F,
-      Floats{} + 12.495319F,
-      Floats{} + 18.02692F,
-      Floats{} + 1};
+  consteval explicit SigmoidDivisor(float scale)
+      : constants{Floats{} + kRounder / 4,
+                  Floats{root(0, scale), root(1, scale), root(2, scale), root(3, scale), root(0, scale),
+                         root(1, scale), root(2, scale), root(3, scale)},
+                  // At one end of the range the result is infinite, and at the other it is the scale.
+                  Floats{} - 129, Floats{} + 30, Floats{} - 4.332788F, Floats{} + 12.495319F,
+                  Floats{} - 18.02692F, Floats{} + scale} {}
 
-  /// `constant(i)` gives kValues[i].
+  /// 2^(i/4) times the cubic's leading coefficient, less the bits of i that come along with the exponent's.
+  static consteval float root(int i, float scale) {
+    constexpr float kEntries[] = {0.05547259F, 0.0659684F, 0.07845009F, 0.093293406F};
+    return __builtin_bit_cast(float, __builtin_bit_cast(int32_t, kEntries[i] * scale) - (i << 21));
+  }
+
+  /// `constant(i)` gives constants[i].
   TERCEL_INLINE static Floats of(Floats x, const auto& constant) {
-    const Floats exponent = min(constant(kHigh), max(constant(kLow), x * constant(kFactor)));
-    const Floats rounded = exponent + constant(kRounding), rest = exponent - (rounded - constant(kRounding));
+    x = min(constant(kHigh), max(constant(kLow), x));
+    const Floats rounded = constant(kRounding) - x, rest = x + (rounded - constant(kRounding));
     const Ints coarse = bits_as<Ints>(_mm256_permutevar_ps(constant(kRoots), native(rounded))) +
                         (bits_as<Ints>(rounded) << 21);
     const Floats cubic = fma(fma(rest + constant(kSquare), rest, constant(kLinear)), rest, constant(kOffset));
-    return fma(cubic, bits_as<Floats>(coarse), constant(kOne));
+    return fma(-cubic, bits_as<Floats>(coarse), constant(kScale));
   }
+  TERCEL_INLINE Floats operator()(Floats x) const {
+    return of(x, [&](int i) { return constants[i]; });
+  }
+
+  Floats constants[kCount];
 };
+constexpr SigmoidDivisor kSigmoid(1), kScaledSigmoid(kLog2E);
 #endif
 
 /// numerator / (1 + e^-x).
@@ -203,7 +197,7 @@ TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
 #ifdef __AVX512F__
   return numerator / exp2_plus(x * -kLog2E, 1);
 #elif defined(__AVX2__)
-  return numerator / SigmoidDivisor::of(x, [](int i) { return SigmoidDivisor::kValues[i]; });
+  return numerator / kSigmoid(x * kLog2E);
 #else
   // 2^f is p(f) / p(-f) within 4.4e-7, for a quadratic p and |f| <= 1/2. That quotient shares the division
   // below. At one end of the range the divisor is infinite, and at the other it is p(-f).
