@@ -43,7 +43,9 @@ class Mapping final : public Buffer {
   /// mapped again if they are read.
   void release_pages(const void* start, size_t bytes) const override {
     constexpr size_t kLeastBytes = size_t{2} << 20;
-    const size_t offset = static_cast<const char*>(start) - static_cast<char*>(start_);
+    const size_t offset = reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(start_);
+    // Outside the file, a release would erase memory. An empty tensor may point anywhere.
+    if (offset > bytes_ || bytes > bytes_ - offset) return;
     std::unique_lock lock(mutex_);
     unneeded_ = {std::min(unneeded_.begin, offset / page_size() * page_size()),
                  std::max(unneeded_.end, offset + bytes), unneeded_.bytes + bytes};
