@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from harness import Net, floats, kernels_of, pick, sizes
-from support import assert_same, load
+from support import assert_same, load, run
 
 import tercel
 
@@ -76,6 +76,23 @@ def test_silu_that_is_deferred_to_the_next_tile(seed):
     before, after = (net("Neg", net.image(floats(rng, *shape))) for _ in range(2))
     y = net.silu(net("Add", y, before) if rng.random() < 0.3 else y)
     net.check(net("Add", y, after) if rng.random() < 0.5 else y, kernel="Conv", atol=1e-4)
+
+
+@pytest.mark.parametrize("group", [1, 32])
+def test_silu_after_a_layer_over_its_whole_range(group):
+    """Each filter copies one channel, so only the activation rounds."""
+    net = Net(0)
+    x = net.rng.uniform(-80, 80, (1, 32, 60, 61)).astype(np.float32)
+    x[0, :, 30, 10:70:10] = [-1e30, -200, 0, 200, 1e30, np.nan]
+    copies = np.eye(32) if group == 1 else np.pad(np.ones((32, 1, 1)), [(0, 0), (1, 1), (1, 1)])
+    size = 1 if group == 1 else 3
+    weights = copies.astype(np.float32).reshape(32, 32 // group, size, size)
+    y = net.silu(net("Conv", net.image(x, "last"), weights, group=group, pads=[size // 2] * 4))
+    (actual,), (expected,) = run(net.model(y), net.feeds), net.expected(y)
+    np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
+    # Rounding x * log2(e) adds an error in proportion to x, as rounding x itself does.
+    bound = (1e-6 + np.clip(-x, 0, 100) * 2.0**-23) * abs(expected)
+    assert not (abs(actual - expected) > bound).any()
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -15,7 +15,8 @@ void convolve_strips(const DepthwiseLine& job, int64_t begin, int64_t end) {
   const DepthwiseLine line = job;
   const int64_t pixel_bytes = bytes_of(line.input_pitch);
   const int64_t lanes = kWhole ? kLanes : line.channels;
-  const DeferredSilu<max(15 - kStrip - kKernel, 1)> deferred_silu;
+  // The sums, a line of taps and one input leave these of 16 registers.
+  const DeferredSilu<kDefers ? 15 - kStrip - kKernel : 0> deferred_silu;
   Floats deferred[kStrip];
   float* deferred_output = nullptr;
   const int64_t output_bytes = bytes_of(line.output.pitch);

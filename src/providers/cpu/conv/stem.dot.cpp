@@ -124,8 +124,8 @@ class DeferredStrip {
     TERCEL_UNROLL for (int i = 0; i < kStrip; ++i) next_[i] = values[i];
   }
 
-  /// A line of three planes has at least six rows of taps to itself, so each takes a sixth of the strip or
-  /// more.
+  /// Takes a sixth of the strip or more, since the next strip of a colour image has at least six rows of
+  /// taps.
   TERCEL_INLINE void store_next() {
     if (next_ == end_) return;
     TERCEL_UNROLL for (int i = 0; i < (kStrip > 12 ? 4 : 2); ++i, advance(output_, pitch_))

@@ -7,16 +7,6 @@
 namespace tercel::cpu {
 namespace {
 
-TERCEL_INLINE auto silu_of([[maybe_unused]] Activation activation) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  return [divisor = activation.is_scaled ? &kScaledSigmoid : &kSigmoid,
-          factor = activation.is_scaled ? 1 : kLog2E](Floats x)
-             TERCEL_INLINED { return x / (*divisor)(x * factor); };
-#else
-  return [](Floats x) { return times_sigmoid(x, x); };
-#endif
-}
-
 /// Calls `body` with the activation as a function on Floats, so that the choice is made outside its loops.
 template <bool kOnlyCommon = false, class Body>
 TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
@@ -34,7 +24,11 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
   switch (activation.kind) {
     case Kind::None: return body([](Floats x) { return x; });
     case Kind::Clamp: return body([=](Floats x) { return clamp(x, alpha, beta); });
-    case Kind::Silu: return body(silu_of(activation));
+    case Kind::Silu:
+#if defined(__AVX2__) && !defined(__AVX512F__)
+      if (activation.is_scaled) return body([](Floats x) { return x / kScaledSigmoid(x); });
+#endif
+      return body([](Floats x) { return times_sigmoid(x, x); });
     case Kind::HardSwish: return body([=](Floats x) { return x * ramp(x); });
     default: break;
   }
@@ -56,12 +50,14 @@ TERCEL_INLINE void with_activation(Activation activation, const Body& body) {
 /// That has been measured to pay with AVX2 and AVX-512, and not been measured elsewhere.
 constexpr bool kDefersSilu = kLanes >= 8;
 
+/// With AVX2, only a scaled SiLU is deferred.
 TERCEL_INLINE bool can_defer(Activation activation) {
   return activation.kind == Activation::Kind::Silu && activation.is_scaled == (kLanes == 8);
 }
 
-/// With 16 registers it must do with what the next block's sums leave: three for its own values, and kHeld
-/// for constants. It reads the others from memory at each use, or the compiler would spill the sums instead.
+/// A SiLU for which can_defer() holds. With 16 registers it must do with what the next block's sums leave:
+/// three for its own values, and kHeld for constants. It reads the others from memory at each use, or the
+/// compiler would spill the sums instead.
 template <int kHeld>
 class DeferredSilu {
 #if defined(__AVX2__) && !defined(__AVX512F__)

@@ -204,9 +204,9 @@ TERCEL_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
   constexpr float kLinear = 8.6778388F, kOffset = 25.039107F;
   // The low bits of the rounded sum are then the exponent of a float.
   constexpr float kRounding = kRounder + 127;
-  const Floats near = clamp(x, -88.7F, 20), rounded = fma(near, splat(-kLog2E), splat(kRounding));
+  const Floats inside = clamp(x, -88.7F, 20), rounded = fma(inside, splat(-kLog2E), splat(kRounding));
   const Floats power = bits_as<Floats>(bits_as<Ints>(rounded) << 23),
-               f = fma(near, splat(-kLog2E), -(rounded - kRounding));
+               f = fma(inside, splat(-kLog2E), -(rounded - kRounding));
   const Floats rising = fma(f + kLinear, f, splat(kOffset)), falling = fma(f - kLinear, f, splat(kOffset));
   return falling / fma(rising, power, falling) * numerator;
 #endif
