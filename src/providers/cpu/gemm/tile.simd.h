@@ -331,7 +331,7 @@ template <class Math, int kVectors, int kRows, int kRowSteps>
     int64_t offset = start;
     const auto step = [&]() TERCEL_INLINED {
       asm("" : "+r"(offset));
-      tile.step(rows, std::exchange(offset, offset + tile.kWordBytes), panel);
+      tile.step(rows, offset, panel);
       tile.each([](auto& sum, int, int) { settle(sum); });
     };
     store_deferred([&](const Floats& value, int v) TERCEL_INLINED {
@@ -339,10 +339,11 @@ template <class Math, int kVectors, int kRows, int kRowSteps>
         if (i * kVectors / kRowSteps != v) continue;
         if (i == 0 && kRowSteps > kVectors) prefetch_along<kRowSteps, kVectors>(prefetch, job.prefetch_step);
         step();
+        offset += tile.kWordBytes;
       }
       return deferred_silu(value);
     });
-    _Pragma("GCC unroll 1") while (offset != end) {
+    _Pragma("GCC unroll 1") for (; offset != end; offset += tile.kWordBytes) {
       prefetch_along<1, kVectors>(prefetch, job.prefetch_step);
       step();
     }
