@@ -49,7 +49,8 @@ def cold_starts(engine_names: Sequence[str], name: str, threads: int) -> dict[st
         command = [sys.executable, "-m", "bench.probe", engine, name, str(threads)]
         return json.loads(subprocess.check_output(command, cwd=store.ROOT, env=environment))
 
-    return {engine: [probe(engine) for _ in range(COLD_STARTS)] for engine in engine_names}
+    turns = [{engine: probe(engine) for engine in engine_names} for _ in range(COLD_STARTS)]
+    return {engine: [turn[engine] for turn in turns] for engine in engine_names}
 
 
 def start(names: Sequence[str], engine_names: Sequence[str], threads: int) -> Iterator[str]:
