@@ -120,6 +120,10 @@ ACTIVATIONS = {
     "about a zero point": lambda rng, shape: rng.standard_t(3, shape) * 15 + rng.integers(60, 250),
     "uniform": lambda rng, shape: rng.integers(0, 256, shape),
     "extremes": lambda rng, shape: 255 * (rng.random(shape) < rng.random((shape[0], 1))),
+    # Later rows need shorter sums, and the first depths fill each sum to its limit.
+    "growing": lambda rng, shape: np.where(
+        np.arange(shape[1]) < 128, 255, rng.exponential(np.linspace(1, 40, shape[0])[:, None], shape)
+    ),
 }
 
 
@@ -132,7 +136,7 @@ def test_int8_products_are_exact_for_any_activations(kind, seed):
     x = np.clip(ACTIVATIONS[kind](rng, (rows, depth)), 0, 255).astype(np.uint8)
     spread = pick(rng, 3, 15, 30, 1000)
     w = np.clip(floats(rng, depth, columns) * spread, -128, 127).astype(np.int8)
-    w[16:32, -1], w[48:64, 0] = 127, -128
+    w[16:64, -1], w[80:128, 0] = 127, -128
     zeros = rng.integers(-5, 5, columns, np.int8) * np.int8(seed % 2)
     layer = node_model("MatMulInteger", [x, w, np.array(9, np.uint8), zeros], constants=[1, 2, 3])
     np.testing.assert_array_equal(run(*layer)[0], (x.astype(np.int32) - 9) @ (w.astype(np.int32) - zeros))

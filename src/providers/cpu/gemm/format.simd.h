@@ -204,9 +204,8 @@ struct WeightFormat {
   int depth_multiple = 1;
   int depths_per_word = 1;
   int column_word_bytes = 4;
-  /// The words that the format reserves for itself at the start of each column and prepared row. It is a
-  /// multiple of four.
-  int leading_words = 0;
+  /// The words that the format reserves for itself in each column and prepared row.
+  int extra_words = 0;
   /// Copies a panel's columns to `plain`, depth by depth, and fills in their `initial`.
   void (*gather)(const PackedView& matrix, const Panel& panel, const MatrixView& source,
                  void* plain) = nullptr;

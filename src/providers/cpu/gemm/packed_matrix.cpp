@@ -75,7 +75,7 @@ const WeightFormat* smallest_format(const MatrixView& source, const WeightFormat
 
 PackedMatrix::PackedMatrix(int64_t depth, int64_t columns, const WeightFormat* format)
     : PackedView{format, machine().lanes, depth, columns} {
-  words = format->leading_words + round_up(depth, format->depth_multiple) / format->depths_per_word;
+  words = format->extra_words + round_up(depth, format->depth_multiple) / format->depths_per_word;
   vectors = ceil_div(columns, lanes);
   panel_count = ceil_div(vectors, format->tiles.widest);
   column_word_bytes = format->column_word_bytes;

@@ -23,6 +23,8 @@ namespace {
 
 template <class Math>
 constexpr bool kByLanes = requires { &Math::lane; };
+template <class Math>
+constexpr bool kHasOwnTile = requires { Math::template multiply_tile<1, 1>({}, nullptr, nullptr); };
 
 struct FloatMath {
   using Sums = Floats;
@@ -76,7 +78,7 @@ struct Tile {
   }();
 
   /// Whether multiply_deferring() suits it. Paired products leave no idle pipes for a deferred SiLU.
-  static constexpr bool kCanDefer = kStep == 1;
+  static constexpr bool kCanDefer = kStep == 1 && !kHasOwnTile<Math>;
 
   Sums sums[kRows][kVectors];
 
@@ -174,9 +176,18 @@ struct Tile {
   /// `earlier` has the sums of the pieces before, if the job has no initial sums.
   TERCEL_INLINE void multiply(const TileJob& job, const std::byte* const* rows, const Sums* earlier,
                               const std::byte*& prefetch) {
-    start(job, rows);
-    accumulate(job, rows, prefetch);
-    if (!job.initial) each([&](Sums& sum, int r, int v) { sum += earlier[r * kVectors + v]; });
+    if constexpr (kHasOwnTile<Math>) {
+      TileJob own = job;
+      own.prefetch = std::exchange(prefetch, prefetch + job.prefetch_step * job.words);
+      Sums stored[kRows * kVectors];
+      if (!job.initial) std::memcpy(stored, earlier, sizeof stored);
+      Math::template multiply_tile<kVectors, kRows>(own, rows, stored);
+      each([&](Sums& sum, int r, int v) { sum = stored[r * kVectors + v]; });
+    } else {
+      start(job, rows);
+      accumulate(job, rows, prefetch);
+      if (!job.initial) each([&](Sums& sum, int r, int v) { sum += earlier[r * kVectors + v]; });
+    }
   }
 };
 
@@ -382,7 +393,7 @@ bool multiply_fused(const TileJob& job, const std::byte* const* rows, const Tile
 
 template <class Math, int kVectors, int kRows>
 constexpr Microkernel microkernel() {
-  if constexpr (requires { Math::template multiply_tile<kVectors, kRows>({}, nullptr, nullptr); }) {
+  if constexpr (kHasOwnTile<Math>) {
     return Math::template multiply_tile<kVectors, kRows>;
   } else {
     return multiply_tile<Math, kVectors, kRows>;

@@ -1,6 +1,5 @@
 // Int8 weights for rows of uint8, with exact sums: four to a word, or two where they must be widened.
-#include "providers/cpu/gemm/requantize.simd.h"
-#include "providers/cpu/gemm/tile.simd.h"
+#include "providers/cpu/gemm/formats/int8_tile.simd.h"
 
 namespace tercel::cpu {
 namespace {
@@ -16,9 +15,7 @@ constexpr Int8Layout kLayout = {.element = 2, .group = 2, .offset = 0};
 #endif
 
 /// A word holds four int8, or two that are widened to int16.
-struct Int8Math {
-  using Sums = Ints;
-  using Words = Ints;
+struct Int8Math : FusesInt8<Int8Math> {
   TERCEL_INLINE static Ints spread(const std::byte* word) { return splat(load<int32_t>(word)); }
 #ifdef __ARM_FEATURE_DOTPROD
   TERCEL_INLINE static Ints lane(Ints row, int word, int /*v*/, int /*vectors*/) { return splat(row[word]); }
@@ -29,44 +26,6 @@ struct Int8Math {
 #else
     return dot_int16(sums, bits_as<Int16s>(a), bits_as<Int16s>(b));
 #endif
-  }
-
-  template <int kRows, int kVectors>
-  TERCEL_INLINE static void correct(Ints (&sums)[kRows][kVectors], const TileSums& block,
-                                    const SumScaling& scaling, int64_t row, int64_t column) {
-    if (!block.row_sums) return;
-    each_vector<kRows, kVectors>([&](int r, int v) TERCEL_INLINED {
-      sums[r][v] = less_zero_points(sums[r][v], scaling, block.row_sums[row + r], column + v * kLanes);
-    });
-  }
-
-  template <int kRows, int kVectors>
-  TERCEL_INLINE static void convert(Ints (&sums)[kRows][kVectors], Floats (&values)[kRows][kVectors],
-                                    const TileSums& block, const EpilogueArgs& epilogue, int64_t row,
-                                    int64_t column) {
-    const SumScaling& scaling = static_cast<const Int8EpilogueArgs&>(epilogue).scaling;
-    correct(sums, block, scaling, row, column);
-    each_vector<kRows, kVectors>([&](int r, int v) TERCEL_INLINED {
-      values[r][v] = scaled(sums[r][v], scaling, column + v * kLanes);
-    });
-  }
-
-  template <int kVectors, int kRows>
-  static bool fused(const TileJob& job, const std::byte* const* rows, const TileSums& block,
-                    const EpilogueArgs& args, int64_t row, int64_t column) {
-    const auto& epilogue = static_cast<const Int8EpilogueArgs&>(args);
-    if (!epilogue.only_requantizes())
-      return epilogue.output.data &&
-             multiply_fused<Int8Math, kVectors, kRows>(job, rows, block, args, row, column);
-    const std::byte* prefetch = job.prefetch;
-    for (int64_t done = 0; done < block.rows; done += kRows) {
-      Tile<Int8Math, kVectors, kRows> tile;
-      tile.multiply(job, rows + done, static_cast<const Ints*>(block.sums) + done * kVectors, prefetch);
-      correct(tile.sums, block, epilogue.scaling, done, column);
-      round_to_steps(tile.sums, epilogue.scaling, column);
-      store_steps(tile.sums, epilogue.int8, row + done, column, kRows, block.columns);
-    }
-    return true;
   }
 };
 

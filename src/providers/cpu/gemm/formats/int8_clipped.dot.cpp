@@ -1,23 +1,21 @@
 // Exact int8 products without widening, for x86 CPUs that have `vpmaddubsw` but no VNNI.
 //
-// That instruction adds two products into an int16, and here four of its results are added before they are
-// widened. Eight products fit if no activation exceeds a limit, which follows from the weights at its depth.
+// That instruction adds two products into an int16, and here up to eight of its results are added before they
+// are widened. Such a sum fits if no activation exceeds a limit, which follows from the weights at its depth.
 // So a base is subtracted from each row, the rest is clipped to those limits, and the few excesses are listed
-// and multiplied separately. A block of rows with too many excesses uses the widened kernels instead. A few
-// rows do not repay widening the weights, so they are split into their two nibbles, which are within any
-// limit.
-#include "providers/cpu/gemm/tile.simd.h"
-#include "providers/cpu/simd/bytes.h"
+// and multiplied separately. Longer sums are faster but have lower limits, so rows with many excesses take
+// shorter sums, and in the end the widened kernels. A few rows do not repay widening the weights, so they are
+// split into their two nibbles, which are within any limit.
+#include "core/scratch.h"
+#include "providers/cpu/gemm/formats/int8_tile.simd.h"
 
 namespace tercel::cpu {
 namespace {
 
 #if defined(__AVX2__) && !defined(TERCEL_DOT_BYTES)
 
-/// The number of words whose products are added in int16. Each row and panel starts with one extra group. A
-/// row's holds its RowHeader, and the first word of a panel's holds the columns' sums.
-constexpr int kGroupWords = 4;
-constexpr int kGroupBytes = 4 * kGroupWords;
+/// The number of words whose products are added in int16. Each level halves it.
+constexpr int kLevels = 3, kLongestSum = 8, kShortestSum = kLongestSum >> (kLevels - 1);
 /// The largest excess in one entry of the list. Two products of it with any weights fit an int16.
 constexpr int kLargestExcess = 127;
 
@@ -28,32 +26,43 @@ struct Excess {
   uint16_t word;
 };
 
-/// A prepared row is this header, the clipped activations, a spare vector, and the list of excesses. The list
-/// has at most three entries for each word. A split row has its low nibbles in place of the clipped
-/// activations, and its high ones in place of the list.
+/// A prepared row is the clipped activations, a spare vector, and the list of excesses, which has at most
+/// three entries for each word. A split row has its low nibbles in place of the activations, and its high
+/// ones in place of the list. This header lies just before the row.
 struct RowHeader {
   int32_t base = 0;
   int32_t excesses = 0;
+  /// No later row of a block has longer sums, and shorter ones are always safe.
+  int32_t sum_words = kLongestSum;
   bool is_split = false;
 };
 
+TERCEL_INLINE const RowHeader& header_of(const std::byte* row) {
+  return reinterpret_cast<const RowHeader*>(row)[-1];
+}
+
+/// A panel's weights are followed by one more word, which holds the columns' sums.
+TERCEL_INLINE int64_t weight_words(int64_t words) { return words - 1; }
 TERCEL_INLINE int64_t list_offset(int64_t words) { return 4 * words + kVectorBytes; }
+
+/// A byte for each depth.
+TERCEL_INLINE std::byte* limits_of(const PackedView& matrix, int level) {
+  return static_cast<std::byte*>(matrix.depth_terms) + level * 4 * weight_words(matrix.words);
+}
 
 TERCEL_INLINE Bytes saturated_difference(Bytes a, Bytes b) {
   return bits_as<Bytes>(TERCEL_X86(subs_epu8)(native(a), native(b)));
 }
 
-/// Starts a row's sums from the initial values, the base and the excesses.
+/// Adds the products of a row's base and excesses to its sums.
 template <int kVectors>
-TERCEL_INLINE void start_row(const TileJob& job, const std::byte* row, Ints* to) {
-  const auto* panel = reinterpret_cast<const Ints*>(job.panel);
-  const auto header = load<RowHeader>(row);
+TERCEL_INLINE void add_remainder(const std::byte* row, const Ints* panel, int64_t words, Ints* to) {
+  const RowHeader header = header_of(row);
+  if (header.base == 0 && header.excesses == 0) return;
   Ints sums[kVectors];
-  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = static_cast<const Ints*>(job.initial)[v];
-  if (header.base != 0) {
-    TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] += panel[v] * header.base;
-  }
-  const auto* excess = reinterpret_cast<const Excess*>(row + list_offset(job.run_words));
+  TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] =
+      to[v] + panel[weight_words(words) * kVectors + v] * header.base;
+  const auto* excess = reinterpret_cast<const Excess*>(row + list_offset(words));
   _Pragma("GCC unroll 1") for (const Excess* end = excess + header.excesses; excess != end; ++excess) {
     TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
       sums[v] = dot_int16(sums[v], pair_products(splat(excess->bytes), panel[excess->word * kVectors + v]),
@@ -72,47 +81,62 @@ TERCEL_INLINE void multiply_parts(const TileJob& job, const std::byte* const* ro
   TERCEL_UNROLL for (int i = 0; i < kLines; ++i) lines[i] =
       row_pointers[i / kParts] + i % kParts * list_offset(job.run_words);
   const auto* panel = reinterpret_cast<const Ints*>(job.panel);
+  const int64_t words = weight_words(job.run_words), end = 4 * min(job.skipped + job.words, words);
   int64_t offset = 4 * job.skipped;
-  const int64_t end = offset + 4 * job.words, prefetch_step = job.prefetch_step;
-  if (job.initial) {
-    TERCEL_UNROLL for (int r = 0; r < kRows; ++r)
-        start_row<kVectors>(job, row_pointers[r], sums + r * kVectors);
-    panel += kGroupWords * kVectors;
-    offset += kGroupBytes;
-  }
   // Beside the sums and the weights, a row's word, a product and the constants need registers.
   constexpr bool kKeepsSums = (kLines + kRows) * kVectors + kVectors + 3 + kParts <= kRegisters;
   Ints kept[kRows * kVectors];
-  if (kKeepsSums) std::memcpy(kept, sums, sizeof kept);
+  if (job.initial) {
+    Ints initial[kVectors];
+    std::memcpy(initial, job.initial, sizeof initial);
+    each_vector<kRows, kVectors>(
+        [&](int r, int v) { (kKeepsSums ? kept : sums)[r * kVectors + v] = initial[v]; });
+  } else if (kKeepsSums) {
+    std::memcpy(kept, sums, sizeof kept);
+  }
   const std::byte* prefetch = job.prefetch;
-  _Pragma("GCC unroll 1") for (; offset != end; offset += kGroupBytes) {
-    asm("" : "+r"(offset), "+r"(sums));
-    prefetch_along<kGroupWords, kVectors>(prefetch, prefetch_step);
-    Int16s parts[kLines][kVectors];
-    TERCEL_UNROLL for (int word = 0; word < kGroupWords; ++word, panel += kVectors) {
-      Ints b[kVectors];
-      TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) b[v] = panel[v];
-      TERCEL_UNROLL for (int i = 0; i < kLines; ++i) {
-        const Ints a = splat(load<int32_t>(lines[i] + offset + 4 * word));
-        TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-          parts[i][v] = word == 0 ? pair_products(a, b[v]) : parts[i][v] + pair_products(a, b[v]);
-          settle(parts[i][v]);
-          if (word + 1 < kGroupWords || (i + 1) % kParts != 0) continue;
-          const Ints high = kParts == 2 ? dot_int16(Ints{}, parts[i][v], 16 + Int16s{}) : Ints{};
-          (kKeepsSums ? kept : sums)[i / kParts * kVectors + v] +=
-              dot_int16(high, parts[i + 1 - kParts][v], 1 + Int16s{});
+  const int64_t prefetch_step = job.prefetch_step;
+  const int sum_words = kParts == 2 ? kLongestSum : header_of(lines[kLines - 1]).sum_words;
+  const auto add_sums = [&]<int kWords>(std::integral_constant<int, kWords>) TERCEL_INLINED {
+    if (kWords > sum_words) return;
+    _Pragma("GCC unroll 1") for (; offset + 4 * kWords <= end; offset += 4 * kWords) {
+      asm("" : "+r"(offset), "+r"(sums));
+      prefetch_along<kWords, kVectors>(prefetch, prefetch_step);
+      Int16s parts[kLines][kVectors];
+      TERCEL_UNROLL for (int word = 0; word < kWords; ++word, panel += kVectors) {
+        Ints b[kVectors];
+        TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) b[v] = panel[v];
+        TERCEL_UNROLL for (int i = 0; i < kLines; ++i) {
+          const Ints a = splat(load<int32_t>(lines[i] + offset + 4 * word));
+          TERCEL_UNROLL for (int v = 0; v < kVectors; ++v) {
+            parts[i][v] = word == 0 ? pair_products(a, b[v]) : parts[i][v] + pair_products(a, b[v]);
+            settle(parts[i][v]);
+            if (word + 1 < kWords || (i + 1) % kParts != 0) continue;
+            const Ints high = kParts == 2 ? dot_int16(Ints{}, parts[i][v], 16 + Int16s{}) : Ints{};
+            (kKeepsSums ? kept : sums)[i / kParts * kVectors + v] +=
+                dot_int16(high, parts[i + 1 - kParts][v], 1 + Int16s{});
+          }
         }
       }
     }
-  }
+  };
+  // The shorter sums also take what is left of the depth.
+  [&]<int... kLevel>(std::integer_sequence<int, kLevel...>) TERCEL_INLINED {
+    (add_sums(std::integral_constant<int, (kLongestSum >> kLevel)>{}), ...);
+  }(std::make_integer_sequence<int, kLevels>{});
   if (kKeepsSums) std::memcpy(sums, kept, sizeof kept);
+  // After the last piece, all of the panel is in the cache.
+  if (kParts == 2 || job.skipped + job.words < job.run_words) return;
+  TERCEL_UNROLL for (int r = 0; r < kRows; ++r)
+      add_remainder<kVectors>(lines[r], panel - words * kVectors, job.run_words, sums + r * kVectors);
 }
 
-struct ClippedMath {
+struct ClippedMath : FusesInt8<ClippedMath> {
   template <int kVectors, int kRows>
-  static void multiply_tile(const TileJob& job, const std::byte* const* rows, void* destination) {
+  [[gnu::noinline]] static void multiply_tile(const TileJob& job, const std::byte* const* rows,
+                                              void* destination) {
     auto* sums = static_cast<Ints*>(destination);
-    if (!load<RowHeader>(rows[0]).is_split) return multiply_parts<kVectors, kRows, 1>(job, rows, sums);
+    if (!header_of(rows[0]).is_split) return multiply_parts<kVectors, kRows, 1>(job, rows, sums);
     if constexpr (kRows <= 2) {
       multiply_parts<kVectors, kRows, 2>(job, rows, sums);
     } else {
@@ -136,17 +160,16 @@ void encode(const PackedView& matrix, const Panel& panel, void* plain) {
   const auto* from = static_cast<const Ints*>(plain);
   auto* to = reinterpret_cast<Ints*>(panel.data);
   const int vectors = panel.vectors;
-  std::memcpy(to, static_cast<int32_t*>(matrix.initial) + panel.column, vectors * sizeof(Ints));
-  to += kGroupWords * vectors;
-  for (int64_t word = 0; word < matrix.words - kGroupWords; ++word) {
+  for (int64_t word = 0; word < weight_words(matrix.words); ++word) {
     for (int64_t v = 0, i = 2 * word * vectors; v < vectors; ++v, ++i)
       *to++ = 4 * word < matrix.depth ? two_bytes(from[i]) | two_bytes(from[i + vectors]) << 16 : Ints{};
   }
+  std::memcpy(to, static_cast<int32_t*>(matrix.initial) + panel.column, vectors * sizeof(Ints));
 }
 
 void decode(const PackedView& matrix, const Panel& panel, void* widened) {
   const int64_t vectors = panel.vectors, words = matrix.depth / 4;
-  const auto* from = reinterpret_cast<const Bytes*>(panel.data) + kGroupWords * vectors;
+  const auto* from = reinterpret_cast<const Bytes*>(panel.data);
   auto* to = static_cast<Int16s*>(widened);
   // Puts bytes kFirst and kFirst + 1 of each word in the high halves of its int16, and shifts them down.
   const auto two = []<int kFirst>(Bytes x, std::integral_constant<int, kFirst>) {
@@ -176,40 +199,48 @@ bool has_small_weights(const MatrixView& source) {
   return sum <= kLargestMean * columns * source.depth;
 }
 
-/// Finds the limit for each depth. Of the eight weights that share an int16, it takes the largest sum of
-/// those of one sign in any column, and divides INT16_MAX by it.
+/// Finds the limits for each depth. Of the weights that share an int16, it takes the largest sum of those of
+/// one sign in any column, and divides INT16_MAX by it.
 void find_limits(const PackedView& matrix) {
-  auto* limits = static_cast<std::byte*>(matrix.depth_terms);
-  const int64_t groups = matrix.words / kGroupWords - 1;
-  // The limits' own memory has room for a vector of int16 sums for each group.
-  std::memset(limits, 0, 4 * (matrix.depth + kLanes));
+  // A longest sum and its parts form a binary tree, which is stored level by level from index 1.
+  constexpr int kNodes = 1 << kLevels;
+  const auto node_of = [](int64_t word, int level) {
+    return (kLongestSum + word % kLongestSum) / (kLongestSum >> level);
+  };
+  const int64_t words = weight_words(matrix.words), trees = (words + kLongestSum - 1) / kLongestSum;
+  Scratch scratch;
+  auto* peaks = scratch.take<Int16s[kNodes]>(trees);
+  std::memset(peaks, 0, trees * sizeof *peaks);
   for (int64_t index = 0; index < matrix.panel_count; ++index) {
     const Panel panel = matrix.panel(index);
     const auto* weights = reinterpret_cast<const Ints*>(panel.data);
-    for (int64_t group = 0; group < groups; ++group) {
-      weights += kGroupWords * panel.vectors;
-      Int16s peaks = load<Int16s>(limits + group * kVectorBytes);
+    for (int64_t first = 0; first < words; first += kLongestSum) {
       for (int v = 0; v < panel.vectors; ++v) {
-        Int16s sum = {}, positive = {};
-        for (int word = 0; word < kGroupWords; ++word) {
-          const Ints four = weights[word * panel.vectors + v];
-          sum += pair_products(splat(0x01010101), four);
-          positive +=
+        Int16s sums[kNodes] = {}, positive[kNodes] = {};
+        TERCEL_UNROLL for (int word = 0; word < kLongestSum; ++word) {
+          const Ints four = first + word < words ? weights[(first + word) * panel.vectors + v] : Ints{};
+          sums[node_of(word, kLevels - 1)] += pair_products(splat(0x01010101), four);
+          positive[node_of(word, kLevels - 1)] +=
               pair_products(splat(0x01010101), bits_as<Ints>(TERCEL_X86(max_epi8)(native(four), Native{})));
         }
         const auto is_column = bits_as<Int16s>(lane_indices() < static_cast<int>(panel.columns) - v * kLanes);
-        peaks = max(peaks, max(positive, positive - sum) & is_column);
+        TERCEL_UNROLL for (int node = kNodes - 1; node > 0; --node) {
+          Int16s& peak = peaks[first / kLongestSum][node];
+          peak = max(peak, max(positive[node], positive[node] - sums[node]) & is_column);
+          sums[node / 2] += sums[node], positive[node / 2] += positive[node];
+        }
       }
-      store(limits + group * kVectorBytes, peaks);
     }
   }
-  for (int64_t group = 0; group < groups; ++group) {
-    const auto peaks = load<Ints>(limits + group * kVectorBytes);
-    const auto limit = [](Ints sums) { return min(INT16_MAX / max(max_of_lanes(sums), 1), 255) * 0x0101U; };
-    const uint32_t word = limit(peaks & 0xFFFF) | limit(peaks >> 16) << 16;
-    for (int i = 0; i < kGroupWords; ++i) store(limits + group * kGroupBytes + 4 * i, word);
+  const auto limit = [](Ints sums) { return min(INT16_MAX / max(max_of_lanes(sums), 1), 255) * 0x0101U; };
+  for (int level = 0; level < kLevels; ++level) {
+    for (int64_t word = 0; word < words; word += kShortestSum) {
+      const auto peak = bits_as<Ints>(peaks[word / kLongestSum][node_of(word, level)]);
+      const uint32_t limits = limit(peak & 0xFFFF) | limit(peak >> 16) << 16;
+      for (int i = 0; i < kShortestSum; ++i) store(limits_of(matrix, level) + 4 * (word + i), limits);
+    }
   }
-  store(limits + groups * kGroupBytes, Bytes{});
+  store(limits_of(matrix, kLevels), Bytes{});
 }
 
 /// A bit for each lane that is not zero.
@@ -231,8 +262,7 @@ TERCEL_INLINE Excess* list(Bytes excess, int16_t sign, int64_t first_word, Exces
 }
 
 /// Copies the activations to the prepared row, and returns their sum.
-TERCEL_INLINE uint32_t copy_row(const std::byte* from, const Stencil& stencil, std::byte* row) {
-  std::byte* to = row + kGroupBytes;
+TERCEL_INLINE uint32_t copy_row(const std::byte* from, const Stencil& stencil, std::byte* to) {
   Ints sums = {};
   for (int64_t run = 0; run < stencil.run_count; ++run, to += stencil.run_length) {
     for_byte_vectors(stencil.run_length, [&](int64_t k, auto count) {
@@ -245,36 +275,37 @@ TERCEL_INLINE uint32_t copy_row(const std::byte* from, const Stencil& stencil, s
 }
 
 void split_row(const PackedView& matrix, std::byte* row) {
-  for (int64_t k = kGroupBytes; k < 4 * matrix.words; k += kVectorBytes) {
+  for (int64_t k = 0; k < 4 * weight_words(matrix.words); k += kVectorBytes) {
     const auto x = load<Bytes>(row + k);
     store(row + k, x & 15);
     store(row + list_offset(matrix.words) + k, x >> 4);
   }
-  store(row, RowHeader{.is_split = true});
+  store(row - sizeof(RowHeader), RowHeader{.is_split = true});
 }
 
 /// Returns the number of excesses.
-TERCEL_INLINE int64_t clip_row(const PackedView& matrix, uint32_t sum, std::byte* row) {
+TERCEL_INLINE int64_t clip_row(const PackedView& matrix, uint32_t sum, int level, std::byte* row) {
   // Activations with a mean below this come from a Relu or the like, and cluster near zero. Others lie around
-  // their mean, so the base is chosen to centre a typical limit on it.
-  constexpr uint32_t kLeastCentredMean = 64, kHalfLimit = 48;
+  // their mean, so the base is chosen to centre the level's typical limit on it.
+  constexpr uint32_t kLeastCentredMean = 64, kHalfLimits[kLevels] = {40, 48, 62};
   const uint32_t depth = matrix.depth;
-  const auto base = static_cast<uint8_t>(sum < kLeastCentredMean * depth ? 0 : sum / depth - kHalfLimit);
+  const auto base =
+      static_cast<uint8_t>(sum < kLeastCentredMean * depth ? 0 : sum / depth - kHalfLimits[level]);
   const Bytes bases = base + Bytes{};
-  store(row + kGroupBytes + depth, bases);
+  store(row + depth, bases);
 
+  const std::byte* limits = limits_of(matrix, level);
   auto* const first = reinterpret_cast<Excess*>(row + list_offset(matrix.words));
   Excess* end = first;
   for (int64_t k = 0; k < matrix.depth; k += kVectorBytes) {
-    const auto x = load<Bytes>(row + kGroupBytes + k);
-    const Bytes above = saturated_difference(x, bases);
-    const Bytes clipped = min(above, load<Bytes>(static_cast<std::byte*>(matrix.depth_terms) + k));
-    store(row + kGroupBytes + k, clipped);
+    const auto x = load<Bytes>(row + k);
+    const Bytes above = saturated_difference(x, bases), clipped = min(above, load<Bytes>(limits + k));
+    store(row + k, clipped);
     if (!any(bits_as<Ints>(clipped + bases) != bits_as<Ints>(x))) continue;
-    end = list(above - clipped, 1, kGroupWords + k / 4, end);
-    end = list(saturated_difference(bases, x), -1, kGroupWords + k / 4, end);
+    end = list(above - clipped, 1, k / 4, end);
+    end = list(saturated_difference(bases, x), -1, k / 4, end);
   }
-  store(row, RowHeader{base, static_cast<int32_t>(end - first)});
+  store(row - sizeof(RowHeader), RowHeader{base, static_cast<int32_t>(end - first), kLongestSum >> level});
   return end - first;
 }
 
@@ -285,23 +316,30 @@ void prepare_rows(const PackedView& given, Rows& rows, std::byte* prepared, int6
   auto* sums = static_cast<uint32_t*>(terms);
   // As measured, decoding the weights costs as much as splitting ten rows.
   const bool are_few = rows.count <= 10;
-  // For each word in each panel, clipping saves about 0.7 cycles over widening, and 1 over splitting. An
-  // excess costs about 4 in each panel, and 20 to list.
-  const int64_t saving = (are_few ? 10 : 7) * (matrix.depth / 4) * matrix.panel_count / 10,
-                cost = 4 * matrix.panel_count + 20;
-  // The rows so far must save more than they cost. Each is credited four rows ahead.
-  int64_t spent = 0;
-  bool pays = true;
-  for (int64_t r = 0; r < rows.count && pays; ++r) {
+  // The cycles that each level saves over the next, for each word in each panel. After the last comes
+  // splitting, or widening, which costs 6 more to decode the word. An excess costs about 4 in each panel, and
+  // 40 to list.
+  const double savings[kLevels] = {0.12, 0.3, are_few ? 0.75 : 0.4},
+               decoding[kLevels] = {0, 0, are_few ? 0.0 : 6.0};
+  const auto panels = static_cast<double>(matrix.panel_count);
+  const double cost = (4 + 40 / panels) / static_cast<double>(weight_words(matrix.words));
+  int level = 0;
+  for (int64_t r = 0, first = 0, excesses = 0; r < rows.count && level < kLevels;) {
     sums[r] = copy_row(rows.pointers[r], stencil, prepared + r * pitch);
-    spent += cost * clip_row(matrix, sums[r], prepared + r * pitch);
-    pays = spent <= saving * min(r + 5, rows.count);
+    excesses += clip_row(matrix, sums[r], level, prepared + r * pitch);
+    // A level's rows must save more than they cost, and are credited four rows ahead.
+    const auto credited = static_cast<double>(min(r + 5, rows.count) - first);
+    if (static_cast<double>(excesses) * cost <= savings[level] * credited + decoding[level]) {
+      ++r;
+    } else {
+      ++level, first = r, excesses = 0;
+    }
   }
-  if (!pays && !are_few) {
+  if (level == kLevels && !are_few) {
     rows.other_format = int8_format();
     return rows.other_format->prepare_rows(matrix, rows, prepared, pitch, terms, nullptr);
   }
-  for (int64_t r = 0; r < rows.count && !pays; ++r) {
+  for (int64_t r = 0; r < rows.count && level == kLevels; ++r) {
     sums[r] = copy_row(rows.pointers[r], stencil, prepared + r * pitch);
     split_row(matrix, prepared + r * pitch);
   }
@@ -313,15 +351,15 @@ WeightFormat clipped_format() {
   format.suffix = " clipped int8";
   format.tiles = make_tiles<ClippedMath, 2>();
   format.row_cycles = [](const PackedView& matrix) {
-    // A group takes five multiplications, and a tenth more for its excesses. As measured, a row's set-up and
-    // its epilogue from memory take 8 cycles for each vector, and finding its base 24.
+    // Four words usually take five multiplications, and a tenth more for their excesses. As measured, a row's
+    // sums in memory take 3 cycles for each vector, and finding its base 24.
     const auto vectors = static_cast<double>(matrix.vectors);
-    return matrix.words > UINT16_MAX ? kNever : one_step_per_word(matrix) * 1.25 * 1.1 + 8 * vectors + 24;
+    return matrix.words > UINT16_MAX ? kNever : one_step_per_word(matrix) * 1.25 * 1.1 + 3 * vectors + 24;
   };
   format.prepare_cycles = 8.0 / kVectorBytes;
-  format.depth_multiple = kGroupBytes;
+  format.depth_multiple = 4 * kShortestSum;
   format.depths_per_word = 4;
-  format.leading_words = kGroupWords;
+  format.extra_words = 1;
   format.gather = gather;
   format.encode = encode;
   format.survey = find_limits;
