@@ -217,17 +217,21 @@ TERCEL_INLINE Bytes look_up_vector(const uint8_t* table, Bytes x) {
   };
   return bits_as<Bytes>((entries(_mm512_slli_epi16(native(x), 8)) & 0xFF) | entries(native(x)) << 8);
 #elif defined(__AVX2__)
-  // The shuffle gives zero where the index has its top bit, which the saturation sets for all but one row.
-  Native halves[2] = {};
-  TERCEL_UNROLL for (int row = 0; row < 128; row += 16) {
-    const Native index =
-        _mm256_adds_epu8(native((x & 0x7F) ^ static_cast<uint8_t>(row)), _mm256_set1_epi8(0x70));
-    TERCEL_UNROLL for (int half = 0; half < 2; ++half) {
-      halves[half] |=
-          _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table + 128 * half + row)), index);
-    }
-  }
-  return bits_as<Bytes>(_mm256_blendv_epi8(halves[0], halves[1], native(x)));
+  // A shuffle reads the low four bits, and gives zero where the top bit is set. The other three bits choose
+  // among its results.
+  const auto row = [&](int first, Bytes index) TERCEL_INLINED {
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table + first)), native(index));
+  };
+  const auto choose = [&](int bit, const auto& entries) TERCEL_INLINED {
+    return [=](int first) TERCEL_INLINED {
+      const Native clear = entries(first), set = entries(first + (1 << bit));
+      Native chosen = _mm256_blendv_epi8(clear, set, _mm256_slli_epi16(native(x), 7 - bit));
+      settle(chosen);
+      return chosen;
+    };
+  };
+  const auto rows = [&](int first) TERCEL_INLINED { return row(first, x) | row(first + 128, x ^ 0x80); };
+  return bits_as<Bytes>(choose(6, choose(5, choose(4, rows)))(0));
 #elif defined(__aarch64__)
   Bytes result = {};
   TERCEL_UNROLL for (int row = 0; row < 256; row += 64, x -= 64) result |=
