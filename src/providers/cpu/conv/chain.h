@@ -20,7 +20,7 @@ class ChainStage : public ConvKernel {
   /// `first_row + y * width`.
   using Lines =
       std::function<void(const float* image, Range lines, const EpilogueArgs& args, int64_t first_row)>;
-  /// Only the layout of `input` is used. The tensor must outlive the result.
+  /// `input` gives the layout, and must outlive the result. It has no data if it is a band in the cache.
   virtual Lines bind_lines(const Tensor& input, const Window& window) const = 0;
 };
 

@@ -18,6 +18,7 @@ class Sweep {
  public:
   Sweep(const Tensor& weights, const Tensor& input, const Window& window)
       : weights_(weights),
+        input_(input),
         down_(window.size() == 2 ? window[0] : WindowAxis{}),
         across_(window.back()),
         channels_(input.dim(1)),
@@ -25,6 +26,10 @@ class Sweep {
         pitch_(input.stride(-1)),
         // Take the width that wastes less of the last strip.
         strip_(across_.kernel <= 7 && round_up(across_.output, 7) < round_up(across_.output, 8) ? 7 : 8) {
+    // As measured, prefetching pays for pixels with gaps once they and the output outgrow L2. The hardware
+    // prefetcher keeps up with dense ones until they come from main memory.
+    const int64_t cached = machine().l2_bytes * (pitch_ > channels_ ? thread_count() : 32);
+    prefetches_ = 2 * 4 * input.size() > cached;
     // The lines of a column take two thirds of L1.
     const int64_t floats =
         machine().l1_bytes / 4 * 2 / 3 / ((down_.kernel + down_.stride) * across_.stride + 1);
@@ -46,7 +51,8 @@ class Sweep {
                           .dilation = across_.dilation,
                           .pad = across_.pad_begin,
                           .strip = strip_,
-                          .activation = defers_epilogue ? Activation{} : args.activation};
+                          .activation = defers_epilogue ? Activation{} : args.activation,
+                          .prefetched_pixel = prefetches_ && input_.raw() ? across_.output : 0};
     const auto convolve_line = kernels<DepthwiseKernels>().convolve_line;
     for (int64_t c = channels.begin; c < channels.end; c += line.channels) {
       line.channels = channels.end - c < slice_ + kLineFloats ? channels.end - c : slice_;
@@ -114,7 +120,8 @@ class Sweep {
   }
 
  private:
-  const Tensor& weights_;
+  const Tensor &weights_, &input_;
+  bool prefetches_;
   WindowAxis down_, across_;
   int64_t channels_, line_stride_, pitch_, strip_;
   /// The channels and pixels of one column.

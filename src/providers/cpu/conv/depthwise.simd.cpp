@@ -7,6 +7,23 @@
 namespace tercel::cpu {
 namespace {
 
+/// Prefetches one cache line of each pixel in the strip below. `input` is the centre of this strip's first
+/// window, in its top line.
+template <int kStride, int kStrip>
+TERCEL_INLINE void prefetch_below([[maybe_unused]] const DepthwiseLine& line,
+                                  [[maybe_unused]] const float* input, [[maybe_unused]] const float* output) {
+#ifndef __wasm__
+  const int64_t input_bytes = bytes_of(line.input_pitch), output_bytes = bytes_of(line.output.pitch);
+  for (int y = 0; y < kStride; ++y) {
+    const float* pixel = input + (line.line_count + y) * line.line_step;
+    TERCEL_UNROLL for (int i = 0; i < kStrip * kStride; ++i, advance(pixel, input_bytes))
+        __builtin_prefetch(pixel);
+  }
+  output += line.prefetched_pixel * line.output.pitch;
+  TERCEL_UNROLL for (int i = 0; i < kStrip; ++i, advance(output, output_bytes)) prefetch_to_write(output);
+#endif
+}
+
 /// Computes the pixels [begin, end), kStrip at a time. If kKernel and kStride are 0, it handles any geometry.
 /// kWhole promises at least one whole strip and vector, and no more padding than half a kernel. kDefers
 /// is for a SiLU that is deferred to the next strip.
@@ -35,6 +52,10 @@ void convolve_strips(const DepthwiseLine& job, int64_t begin, int64_t end) {
       TERCEL_UNROLL for (Floats& sum : sums) sum = load(filters);
       const float* weights = filters + (1 + line.first_tap) * kLanes;
       const float* input = line.input + start * line.input_pitch + c;
+      if (kWhole && __builtin_expect(job.prefetched_pixel != 0, 0) &&
+          (next % (64 / 4) == 0 || next + kLanes >= line.channels))
+        prefetch_below<kStride, kStrip>(job, input + kKernel / 2 * line.input_pitch,
+                                        line.output.at(first, c));
       const auto add_taps = [&]<int kTaps, int kStep>(int64_t first_tap) __attribute__((always_inline)) {
         Floats taps[kTaps];
         TERCEL_UNROLL for (int k = 0; k < kTaps; ++k, weights += kLanes) taps[k] = load(weights);

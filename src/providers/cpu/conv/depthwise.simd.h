@@ -26,6 +26,9 @@ struct DepthwiseLine {
   /// Pixel 0 of the output line.
   Pitched<float> output;
   Activation activation;
+  /// If not 0, the next output line is prefetched, with the input lines that it adds. It starts this many
+  /// pixels further on.
+  int64_t prefetched_pixel;
 };
 
 struct DepthwiseKernels {

@@ -1,5 +1,5 @@
 // Float32 weights with few columns, which hold two depths in each vector. Widths such as 8, 24 and 40 then
-// fill all 16 lanes, and the rows take half as many loads.
+// fill all of 16 lanes, and the rows take half as many loads.
 #include "providers/cpu/gemm/tile.simd.h"
 #include "providers/cpu/simd/transpose.h"
 
@@ -63,7 +63,7 @@ WeightFormat folded_format() {
   format.suffix = " folded";
   format.tiles = {};
   format.multiply_sparse = nullptr;
-  if constexpr (kLanes == 16)
+  if constexpr (kLanes >= 8)
     (add_tiles<Folded<kHalves>, (kHalves + 1) / 2, tallest_tile<TwoDepths>(kHalves, 0)>(format.tiles), ...);
   format.row_cycles = [](const PackedView& matrix) {
     // Below this depth, adding up the two depths' sums costs more than the format saves.
@@ -89,7 +89,8 @@ using VectorFormat = SimdFormat<struct FoldedVectorWeights>;
 
 template <>
 const Format& compiled<Format, kIsa>() {
-  static const Format format = {folded_format<1, 3, 5>()};
+  // With 16 registers, wider tiles have so few rows that they were measured to lose.
+  static const Format format = {kRegisters < 32 ? folded_format<1>() : folded_format<1, 3, 5>()};
   return format;
 }
 
