@@ -14,6 +14,8 @@ Call = Callable[[], list[Array]]
 
 COMMAND = store.ROOT / "build" / "bin" / "tercel"
 
+PROFILES = 3
+
 TWIN = "twin"
 """The column for the first engine on the float32 model that this one was made from."""
 
@@ -52,12 +54,18 @@ def prepare(engine_name: str, name: str, feed: Feed, threads: int) -> Call:
 
 
 def share_of_peak(name: str, case: str, precision: str, threads: int, seconds: float) -> float:
-    """What `tercel profile` gives when it holds each step to the peak that bounds it."""
+    """What `tercel profile` gives when it holds each step to the peak that bounds it.
+
+    A busy host slows both runs and peaks, so the fastest run is held to the highest peak.
+    """
     files = store.model_path(name), store.inputs_path(name, case)
     options = f"--precision={precision}", f"--threads={threads}", f"--seconds={seconds}", "--json"
     timing.wait_until_quiet()
-    report = json.loads(subprocess.check_output([COMMAND, "profile", *files, *options]))
-    return float(report["total"]["share_by_steps"])
+    command = [COMMAND, "profile", *files, *options]
+    reports = [json.loads(subprocess.check_output(command)) for _ in range(PROFILES)]
+    fastest = min(reports, key=lambda report: report["total"]["ms"])
+    highest = max(report["peak_gflops"] for report in reports)
+    return float(fastest["total"]["share_by_steps"] * fastest["peak_gflops"] / highest)
 
 
 def rows(
@@ -89,5 +97,5 @@ def rows(
         for precision, engine in engines.PRECISIONS.items():
             # The command has no IOBinding, so it would copy a decoder's cache at each step.
             if shares and engine in calls and name not in catalog.DECODER:
-                row.shares[engine] = share_of_peak(name, case, precision, threads, seconds / 2)
+                row.shares[engine] = share_of_peak(name, case, precision, threads, seconds / PROFILES)
         yield row
