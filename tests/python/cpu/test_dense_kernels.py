@@ -165,8 +165,10 @@ def test_narrow_layers(seed):
     x = floats(rng, *shape)
     if seed % 3 == 0:
         x.flat[rng.integers(x.size, size=2)] = np.inf, np.nan
-    y, shape = conv(net, net.image(x), shape, [5, 8, 11, 16, 17, 24, 33, 40][seed % 8], kernel, **window)
-    net.check(net.finish(y, shape), kernel="folded" if HAS_WIDE_VECTORS else None)
+    filters = [2, 4, 5, 8, 11, 16, 17, 24, 33, 40][seed % 10]
+    y, shape = conv(net, net.image(x), shape, filters, kernel, **window)
+    is_folded = HAS_WIDE_VECTORS or (filters <= 8 and tercel._tercel.isa().startswith("avx"))
+    net.check(net.finish(y, shape), kernel="folded" if is_folded else None)
 
 
 @pytest.mark.parametrize("size", [(0, 5), (5, 0), (0, 0), (1, 1)])
