@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from bench import catalog, compare, decoder, engines, store, timing
 from bench.store import Array, Feed
@@ -61,7 +62,7 @@ def share_of_peak(name: str, case: str, precision: str, threads: int, seconds: f
     files = store.model_path(name), store.inputs_path(name, case)
     options = f"--precision={precision}", f"--threads={threads}", f"--seconds={seconds}", "--json"
     timing.wait_until_quiet()
-    command = [COMMAND, "profile", *files, *options]
+    command: list[str | Path] = [COMMAND, "profile", *files, *options]
     reports = [json.loads(subprocess.check_output(command)) for _ in range(PROFILES)]
     fastest = min(reports, key=lambda report: report["total"]["ms"])
     highest = max(report["peak_gflops"] for report in reports)
