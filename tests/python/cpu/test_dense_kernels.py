@@ -167,7 +167,7 @@ def test_narrow_layers(seed):
         x.flat[rng.integers(x.size, size=2)] = np.inf, np.nan
     filters = [2, 4, 5, 8, 11, 16, 17, 24, 33, 40][seed % 10]
     y, shape = conv(net, net.image(x), shape, filters, kernel, **window)
-    is_folded = HAS_WIDE_VECTORS or (filters <= 8 and tercel._tercel.isa().startswith("avx"))
+    is_folded = HAS_WIDE_VECTORS or (filters <= 8 and tercel.isa().startswith("avx"))
     net.check(net.finish(y, shape), kernel="folded" if is_folded else None)
 
 

@@ -7,6 +7,8 @@ import pytest
 from harness import THREADS, Net, floats, pick, sizes
 from support import assert_same, load, run
 
+from tercel.session import InferenceSession
+
 PRECISIONS = {"default": 2e-6, "fast": 3e-4}
 """The bounds of an element's error, as shares of the product of its row's and its column's norms."""
 
@@ -79,7 +81,9 @@ def test_the_first_dense_images_may_come_late_and_at_once():
     session = load(net.model(y), intra_op_num_threads=THREADS)
     session.run(None, {"x0": sparse})
     with ThreadPoolExecutor(4) as callers:
-        for outputs in callers.map(session.run, [None] * 4, [net.feeds] * 4):
+        # A session in a browser or an emulator takes calls from one thread only.
+        each = callers.map if isinstance(session, InferenceSession) else map
+        for outputs in each(session.run, [None] * 4, [net.feeds] * 4):
             assert_same(outputs, expected, 0, 0)
 
 

@@ -50,6 +50,10 @@ struct FusesInt8 {
     }
     return true;
   }
+
+ private:
+  FusesInt8() = default;
+  friend Math;
 };
 
 }  // namespace
